@@ -1,0 +1,1 @@
+"""Adapters between the engine and the outside: Kafka, files, the workspace and Prometheus."""

@@ -1,0 +1,37 @@
+"""Reads the config file, and the secrets that are kept out of it."""
+
+import tomllib
+from pathlib import Path
+
+from pydantic import SecretStr
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from streamfraud.errors import UserError
+from streamfraud.settings import Settings
+
+
+def read_settings(path: Path) -> Settings:
+    try:
+        return Settings.parse(tomllib.loads(path.read_text("utf-8-sig")))
+    except (UserError, tomllib.TOMLDecodeError) as error:
+        raise UserError(f"{path}: {error}") from None
+    except UnicodeError:
+        raise UserError(f"{path} is not UTF-8 text; save it as that") from None
+
+
+class Secrets(BaseSettings):
+    """Each comes from STREAMFRAUD_<NAME>, or from the file that STREAMFRAUD_<NAME>_FILE names."""
+
+    model_config = SettingsConfigDict(env_prefix="STREAMFRAUD_", env_ignore_empty=True)
+
+    secret: SecretStr = SecretStr("")
+    secret_file: Path | None = None
+    kafka_password: SecretStr = SecretStr("")
+    kafka_password_file: Path | None = None
+    kafka_key_password: SecretStr = SecretStr("")
+    kafka_key_password_file: Path | None = None
+
+    def reveal(self, name: str) -> str:
+        if file := getattr(self, f"{name}_file"):
+            return str(file.read_text("utf-8").rstrip("\r\n"))
+        return str(getattr(self, name).get_secret_value())

@@ -1,0 +1,1 @@
+"""Reads history from CSV, Parquet and JSON Lines files."""

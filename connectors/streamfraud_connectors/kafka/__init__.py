@@ -1,0 +1,1 @@
+"""The daemon's stream on Apache Kafka, and the commands that feed and check it."""

@@ -1,0 +1,161 @@
+"""Makes kafka-python clients from the config, and bounds how long any call to them can take."""
+
+import logging
+import ssl
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, errors
+
+from streamfraud.errors import UserError
+from streamfraud.ports import StreamError
+from streamfraud.settings import Kafka, suggest
+from streamfraud_connectors.config import Secrets
+
+T = TypeVar("T")
+
+_BOOTSTRAP_MS = 5000
+# What the guarantees rest on, or what has a key of its own.
+_NOT_PASSED = (
+    *("acks", "enable_idempotence", "transactional_id", "group_id", "enable_auto_commit"),
+    *("isolation_level", "auto_offset_reset", "bootstrap_servers", "security_protocol"),
+    *("key_", "value_", "sasl_", "ssl_"),
+)
+
+
+class _LastFailure(logging.Handler):
+    """A failed bootstrap raises a bare timeout. Its cause appears only in the client's log."""
+
+    def __init__(self) -> None:
+        super().__init__(logging.WARNING)
+        self.error: Exception | None = None
+
+    def emit(self, record: logging.LogRecord) -> None:
+        for argument in record.args or ():
+            if isinstance(argument, Exception) and not isinstance(self.error, _REFUSALS):
+                self.error = argument
+
+
+_REFUSALS = (errors.SaslAuthenticationFailedError, errors.UnsupportedSaslMechanismError)
+
+
+class Clients:
+    def __init__(self, settings: Kafka, secrets: Secrets) -> None:
+        self.settings, self.timeout_ms = settings, settings.timeout // 1000
+        servers = settings.bootstrap_servers
+        self._servers = servers if isinstance(servers, str) else ",".join(servers)
+        self._common: dict[str, Any] = {
+            "bootstrap_servers": [server.strip() for server in self._servers.split(",")],
+            "client_id": settings.group,
+            "security_protocol": settings.security_protocol,
+            "bootstrap_timeout_ms": min(self.timeout_ms, _BOOTSTRAP_MS),
+            "reconnect_backoff_max_ms": 2000,
+        }
+        if settings.security_protocol.endswith("SSL"):
+            self._common["ssl_context"] = _tls(settings, secrets.reveal("kafka_key_password"))
+        if settings.security_protocol.startswith("SASL"):
+            if not (settings.sasl_username and (password := secrets.reveal("kafka_password"))):
+                raise UserError("SASL needs kafka.sasl_username and STREAMFRAUD_KAFKA_PASSWORD")
+            self._common |= {
+                "sasl_mechanism": settings.sasl_mechanism,
+                "sasl_plain_username": settings.sasl_username,
+                "sasl_plain_password": password,
+            }
+        _check_options("consumer", settings.consumer, KafkaConsumer)
+        _check_options("producer", settings.producer, KafkaProducer)
+
+    def admin(self) -> KafkaAdminClient:
+        return self._make(KafkaAdminClient, {})
+
+    def consumer(self, group: str | None = None) -> KafkaConsumer:
+        options = {
+            "group_id": group,
+            "enable_auto_commit": False,
+            "isolation_level": "read_committed",
+            "auto_offset_reset": "none",
+            "allow_auto_create_topics": False,
+            "fetch_max_wait_ms": 100,
+            "metrics_enabled": False,
+        }
+        return self._make(KafkaConsumer, options | self.settings.consumer)
+
+    def producer(self, transactional_id: str | None = None) -> KafkaProducer:
+        options = {
+            "transactional_id": transactional_id,
+            "compression_type": self.settings.compression,
+            "linger_ms": 50,
+            "batch_size": 262_144,
+            "retry_backoff_ms": 10,
+            "max_block_ms": self.timeout_ms,
+            "metrics_enabled": False,
+        }
+        return self._make(KafkaProducer, options | self.settings.producer)
+
+    def within(self, call: Callable[[], T], timeout_s: float | None = None) -> T:
+        """Committing and several other calls have no timeout of their own."""
+        future: Future[T] = Future()
+
+        def attempt() -> None:
+            try:
+                future.set_result(call())
+            except Exception as error:
+                future.set_exception(error)
+
+        threading.Thread(target=attempt, daemon=True).start()
+        try:
+            return future.result(timeout_s or self.timeout_ms / 1000)
+        except TimeoutError:
+            raise StreamError("the broker did not answer within kafka.timeout") from None
+        except errors.AuthorizationError as error:
+            raise UserError(f"Kafka denies this user access: {error}") from None
+        except errors.KafkaError as error:
+            raise StreamError(str(error)) from None
+
+    def close(self, *clients: Any) -> None:
+        """Do not wait on a broker that is away, nor send what a failed producer still holds."""
+        for client in clients:
+            with suppress(StreamError, UserError):
+                if isinstance(client, KafkaProducer):
+                    self.within(lambda c=client: c.close(timeout=0), 1)  # type: ignore[misc]
+                else:
+                    self.within(client.close, 1)
+
+    def _make(self, kind: Any, options: dict[str, Any]) -> Any:
+        failure, client_log = _LastFailure(), logging.getLogger("kafka")
+        client_log.addHandler(failure)
+        try:
+            return kind(**self._common | options)
+        except (errors.KafkaConfigurationError, TypeError, ValueError) as error:
+            raise UserError(f"kafka: {error}") from None
+        except errors.KafkaError as error:
+            cause = failure.error or error
+            if isinstance(cause, _REFUSALS) or "CERTIFICATE_VERIFY_FAILED" in str(cause):
+                raise UserError(
+                    f"Kafka at {self._servers} cannot be trusted or refused the credentials: {cause}"
+                ) from None
+            raise StreamError(f"cannot reach Kafka at {self._servers}: {cause}") from None
+        finally:
+            client_log.removeHandler(failure)
+
+
+def _tls(settings: Kafka, key_password: str) -> ssl.SSLContext:
+    try:
+        context = ssl.create_default_context(cafile=settings.ssl_cafile)
+        if settings.ssl_certfile:
+            context.load_cert_chain(settings.ssl_certfile, settings.ssl_keyfile, key_password)
+    except OSError as error:
+        files = "kafka.ssl_cafile, ssl_certfile, ssl_keyfile or STREAMFRAUD_KAFKA_KEY_PASSWORD"
+        raise UserError(f"cannot load {files}: {error}") from None
+    return context
+
+
+def _check_options(section: str, options: dict[str, Any], kind: Any) -> None:
+    for key in options:
+        if key.startswith(_NOT_PASSED):
+            raise UserError(f"kafka.{section}: {key} is set by streamfraud, and cannot be passed")
+        if key not in kind.DEFAULT_CONFIG:
+            known = list(kind.DEFAULT_CONFIG)
+            raise UserError(f"kafka.{section}: unknown key {key!r}; {suggest(key, known)}")

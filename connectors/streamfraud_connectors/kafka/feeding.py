@@ -1,0 +1,85 @@
+"""Sends history to Kafka as it would have happened: each label when it falls due."""
+
+import time
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streamfraud.compiled import Array
+from streamfraud.events import FRAUD, TIME, VOID
+from streamfraud.intake import Intake
+from streamfraud.settings import Settings
+from streamfraud_connectors.kafka import topics
+from streamfraud_connectors.kafka.clients import Clients
+from streamfraud_connectors.records import encode_rows, iso_times
+
+_BURST = 1000
+
+
+def replay(
+    chunks: Iterable[tuple[pa.Table, pa.Table]],
+    settings: Settings,
+    clients: Clients,
+    rate: float | None,
+) -> Iterator[tuple[int, int]]:
+    """Yield the transactions and labels of each burst, once the broker has confirmed them.
+
+    Labels due after the last transaction follow it, unless they are still in the future.
+    """
+    kafka, columns, admin = settings.kafka, Intake(settings).columns, clients.admin()
+    try:
+        found = clients.within(lambda: topics.ensure(admin, [kafka.transactions, kafka.labels]))
+    finally:
+        clients.close(admin)
+    producer, waiting = clients.producer(), None
+    burst, started_s, sent = int(np.clip((rate or np.inf) / 20, 1, _BURST)), time.monotonic(), 0
+
+    def send(topic: str, ids: pa.ChunkedArray, values: list[bytes]) -> None:
+        keys = ids.cast(pa.binary()).to_pylist()
+        partition = 0 if found[topic].partitions == 1 else None  # Hashing the key is slow.
+        futures = [
+            producer.send(topic, v, k, None, partition) for v, k in zip(values, keys, strict=True)
+        ]
+        producer.flush()
+        for future in futures:
+            future.get()
+
+    def send_labels(until: int) -> int:
+        nonlocal waiting
+        assert waiting is not None
+        count = pc.sum(pc.less_equal(waiting["time"], until), min_count=0).as_py()
+        due, waiting = waiting[:count], waiting[count:]
+        for part in map(pa.table, due.to_batches(_BURST)):
+            clients.within(lambda p=part: send(kafka.labels, p["id"], _label_records(p)))  # type: ignore[misc]
+        return int(count)
+
+    def send_transactions(rows: pa.Table) -> None:
+        fields: dict[str, Any] = {name: rows[name] for name in columns}
+        fields[settings.fields.time] = iso_times(rows[settings.fields.time])
+        clients.within(lambda: send(kafka.transactions, rows[columns[0]], encode_rows(fields)))
+
+    try:
+        for table, labels in chunks:
+            waiting = labels if waiting is None else pa.concat_tables([waiting, labels])
+            waiting = waiting.sort_by("time")
+            for first in range(0, len(table), burst):
+                rows = table[first : first + burst]
+                time.sleep(max(started_s + sent / (rate or np.inf) - time.monotonic(), 0))
+                count = send_labels(rows[settings.fields.time][-1].value)
+                send_transactions(rows)
+                sent += len(rows)
+                yield len(rows), count
+        if waiting is not None:
+            yield 0, send_labels(time.time_ns() // 1000)
+    finally:
+        clients.close(producer)
+
+
+def _label_records(labels: pa.Table) -> list[bytes]:
+    verdicts: Array = labels["label"].to_numpy()
+    fraud = pa.array(verdicts == FRAUD, mask=verdicts == VOID)
+    times = iso_times(labels["time"].cast(TIME))
+    return encode_rows({"id": labels["id"], "fraud": fraud, "time": times})

@@ -1,0 +1,42 @@
+"""Finds the configured topics, and makes those that are missing."""
+
+import logging
+from contextlib import suppress
+from dataclasses import dataclass
+
+from kafka import KafkaAdminClient, errors
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Topic:
+    """`id` changes when a topic is deleted and made again."""
+
+    id: str
+    partitions: int
+
+
+def describe(admin: KafkaAdminClient, names: list[str]) -> dict[str, Topic]:
+    """Those of the topics that exist."""
+    topics = {}
+    for topic in admin.describe_topics(names):
+        error = errors.for_code(topic["error_code"])
+        if error is errors.NoError:
+            topics[topic["name"]] = Topic(str(topic.get("topic_id")), len(topic["partitions"]))
+        elif error is not errors.UnknownTopicOrPartitionError:
+            raise error(topic["name"])
+    return topics
+
+
+def ensure(admin: KafkaAdminClient, names: list[str]) -> dict[str, Topic]:
+    found = describe(admin, names)
+    for name in names:
+        if name not in found:
+            log.warning("creating a topic with the broker's defaults", extra={"topic": name})
+            with suppress(errors.TopicAlreadyExistsError):
+                admin.create_topics([name])
+    if len(found) < len(names):
+        admin.wait_for_topics(names)
+        found = describe(admin, names)
+    return found

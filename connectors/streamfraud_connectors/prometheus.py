@@ -1,0 +1,214 @@
+"""Serves the daemon's metrics and health. docs/monitoring.md lists every series."""
+
+import threading
+import time
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from prometheus_client import CollectorRegistry, ProcessCollector
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
+from prometheus_client.exposition import choose_encoder
+from prometheus_client.metrics_core import Metric
+
+from streamfraud.compiled import Array
+from streamfraud.durations import NEVER, SECOND
+from streamfraud.engine import Engine
+from streamfraud.errors import UserError
+from streamfraud.monitoring.drift import SIGNALS
+from streamfraud.ports import Delivery, Models
+from streamfraud.settings import Settings
+
+_TOTALS = {
+    "decisions": "Decisions committed",
+    "alerts": "Decisions that raised an alert",
+    "dead letters": "Records sent to the dead-letter topic",
+    "duplicates": "Transactions dropped as repeats",
+    "tombstones": "Records with a null value",
+    "labels": "Labels read",
+    "labels joined": "Labels joined to their transaction",
+    "labels expired": "Labels dropped because their transaction never came",
+    "labels evicted": "Labels dropped at limits.waiting_labels",
+    "keys evicted": "Entities, pairs or nominal values dropped at their limit",
+}
+_TRAININGS = ("passed", "rejected", "skipped", "failed")
+
+
+class _Histogram:
+    """Takes a whole batch at once, where the client's own takes one value at a time."""
+
+    def __init__(self, name: str, meaning: str, bounds: Sequence[float]) -> None:
+        self._name, self._meaning, self._bounds = name, meaning, np.array(bounds, float)
+        self._counts, self._sum = np.zeros(len(bounds) + 1, np.int64), 0.0
+
+    def observe(self, values: Array) -> None:
+        self._counts += np.bincount(self._bounds.searchsorted(values), minlength=len(self._counts))
+        self._sum += float(values.sum())
+
+    def family(self) -> Metric:
+        buckets = list(zip([*map(str, self._bounds), "+Inf"], self._counts.cumsum(), strict=True))
+        return HistogramMetricFamily(f"streamfraud_{self._name}", self._meaning, buckets, self._sum)
+
+
+class Exporter:
+    """The daemon's thread builds each snapshot, so a scrape never touches the engine."""
+
+    def __init__(self, settings: Settings, models: Models) -> None:
+        self._settings, self._models = settings, models
+        self._families: list[Metric] = []
+        self._beat_s, self._ready = time.monotonic(), False
+        self._trainings = Counter(dict.fromkeys(_TRAININGS, 0))
+        self._races, self._seconds = 0, dict[str, float]()
+        seconds = [0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60, 600]
+        self._latency = _Histogram("latency_seconds", "From produce to committed decision", seconds)
+        self._scores = _Histogram("score", "Scores", [0.001, 0.01, 0.05, 0.1, 0.25, 0.5, 0.75, 0.9])
+
+    def beat(self, ready: bool) -> None:
+        self._beat_s, self._ready = time.monotonic(), ready
+
+    @property
+    def alive(self) -> bool:
+        """No step waits longer than a few of Kafka's timeouts, so a longer silence is a hang."""
+        return time.monotonic() - self._beat_s < 6 * self._settings.kafka.timeout / SECOND
+
+    @property
+    def ready(self) -> bool:
+        return self._ready and time.monotonic() - self._beat_s < 5
+
+    def served(self, decisions: pa.Table, delivery: Delivery) -> None:
+        self._latency.observe((time.time() - delivery.produced_ms / 1000).clip(0))
+        self._scores.observe(decisions["score"].drop_null().to_numpy())
+
+    def trained(self, outcome: str, seconds: float, raced: bool) -> None:
+        self._trainings[outcome] += 1
+        self._races += raced
+        if outcome in ("passed", "rejected"):
+            self._seconds["race" if raced else "refit"] = seconds
+
+    def publish(self, engine: Engine, totals: dict[str, int], lag: dict[str, int]) -> None:
+        self._families = [
+            *(_counter(k.replace(" ", "_"), why, totals.get(k, 0)) for k, why in _TOTALS.items()),
+            _gauge("consumer_lag_records", "Records not yet committed", lag, "topic"),
+            self._latency.family(),
+            self._scores.family(),
+            *_state(engine),
+            *_quality(engine),
+            *_drift(engine),
+            *self._training(engine),
+        ]
+
+    def collect(self) -> list[Metric]:
+        return [_gauge("ready", "1 while transactions are decided", self.ready), *self._families]
+
+    def _training(self, engine: Engine) -> Iterator[Metric]:
+        yield _counter("trainings", "Trainings ended", self._trainings, "outcome")
+        yield _counter("races", "Trainings that raced", self._races)
+        yield _gauge("training_duration_seconds", "The last of its kind", self._seconds, "kind")
+        if model := engine.scorer.champion:
+            card = model.card
+            labels = {(str(card.id), card.recipe.strategy): 1}
+            yield _gauge("champion_info", "The model that scores", labels, "model", "strategy")
+            age = (engine.learner.watermark - card.trained_at) / SECOND
+            yield _gauge("champion_age_seconds", "Event time since it was trained", age)
+            yield _gauge("champion_threshold", "Where its alerts begin", card.threshold)
+        latest = self._models.latest
+        if raced := self._models.cards.get((latest and latest.raced_by) or 0):
+            heat = raced.heats[0]
+            means = {line.candidate: line.mean for line in heat.table if line.mean is not None}
+            blocks = {line.candidate: len(line.scores) for line in heat.table}
+            left = sum(line.left_at is None for line in heat.table)
+            yield _gauge("race_winner_info", "The last race's winner", {heat.winner: 1}, "strategy")
+            yield _gauge("race_score", "Mean score in the last race", means, "strategy")
+            yield _gauge("race_blocks", "Blocks run in the last race", blocks, "strategy")
+            yield _gauge("race_survivors", "Strategies that finished the last race", left)
+            yield _gauge("race_evaluations", "Evaluations in the last race", heat.evaluations)
+            saved = heat.exhaustive - heat.evaluations
+            yield _gauge("race_evaluations_saved", "Against running every block", saved)
+
+
+def _state(engine: Engine) -> Iterator[Metric]:
+    sizes = {name: len(table) for name, table in engine.scorer.tables.items()}
+    yield _gauge("state_keys", "Keys held in memory", sizes, "table")
+    yield _gauge(
+        "labels_waiting", "Not yet due, or ahead of their row", engine.learner.joiner.waiting
+    )
+    if (watermark := engine.learner.watermark) != NEVER:
+        yield _gauge("watermark_timestamp_seconds", "Event time reached", watermark / SECOND)
+
+
+def _quality(engine: Engine) -> Iterator[Metric]:
+    counts = engine.learner.quality.confusion(engine.learner.watermark)
+    yield _gauge("precision", "Over the newest mature rows; NaN if undefined", counts.precision)
+    yield _gauge("recall", "Over the newest mature rows; NaN if undefined", counts.recall)
+    yield _gauge("f_measure", "Over the newest mature rows; NaN if undefined", counts.f_measure)
+    yield _gauge("quality_transactions", "The rows behind those", vars(counts), "result")
+
+
+def _drift(engine: Engine) -> Iterator[Metric]:
+    inputs, counts = engine.learner.inputs, engine.learner.drift.counts
+    incidents = {signal: counts[signal] for signal in SIGNALS}
+    incidents["features"] = counts.total() - sum(incidents.values())
+    yield _counter("drift_incidents", "Changes noticed", incidents, "signal")
+    index, missing, alarms = inputs.readings.index, inputs.readings.missing, inputs.readings.alarms
+    for name, meaning, values in [
+        ("feature_drift_index", "Population stability index against the champion's rows", index),
+        ("feature_missing_ratio", "Share of values missing", missing),
+    ]:
+        yield _gauge(name, meaning, dict(zip(inputs.names, values, strict=True)), "feature")
+    kinds = Counter(dict.fromkeys(["distribution", "missing", "alert rate"], 0))
+    kinds.update(kind for _, kind in alarms)
+    yield _gauge("drift_alarms", "Signals that now differ from training", kinds, "kind")
+
+
+def _gauge(name: str, meaning: str, values: float | Mapping[Any, float], *labels: str) -> Metric:
+    return _fill(GaugeMetricFamily(f"streamfraud_{name}", meaning, labels=labels), values)
+
+
+def _counter(name: str, meaning: str, values: float | Mapping[Any, float], *labels: str) -> Metric:
+    return _fill(CounterMetricFamily(f"streamfraud_{name}", meaning, labels=labels), values)
+
+
+def _fill(
+    family: GaugeMetricFamily | CounterMetricFamily, values: float | Mapping[Any, float]
+) -> Metric:
+    for key, value in values.items() if isinstance(values, Mapping) else [((), values)]:
+        family.add_metric([key] if isinstance(key, str) else key, float(value))
+    return family
+
+
+def serve(exporter: Exporter, host: str, port: int) -> ThreadingHTTPServer:
+    registry = CollectorRegistry()
+    registry.register(exporter)
+    ProcessCollector("streamfraud", registry=registry)
+
+    class Handler(BaseHTTPRequestHandler):
+        timeout = 10
+
+        def do_GET(self) -> None:
+            path, kind = self.path.partition("?")[0], "text/plain"
+            checks = {"/healthz": exporter.alive, "/readyz": exporter.ready}
+            if path == "/metrics":
+                encode, kind = choose_encoder(self.headers.get("Accept", ""))
+                status, body = 200, encode(registry)
+            elif path in checks:
+                status, body = (200, b"ok\n") if checks[path] else (503, b"no\n")
+            else:
+                status, body = 404, b"try /metrics, /healthz or /readyz\n"
+            self.send_response(status)
+            self.send_header("Content-Type", kind)
+            self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+            self.wfile.write(body)
+
+        def log_message(self, format: str, *args: Any) -> None:
+            """Scrapes are not news."""
+
+    try:
+        server = ThreadingHTTPServer((host, port), Handler)
+    except OSError as error:
+        raise UserError(f"cannot serve metrics on {host}:{port}: {error.strerror}") from None
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    return server

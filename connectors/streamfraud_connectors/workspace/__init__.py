@@ -1,0 +1,1 @@
+"""One folder with the ledger, the models and the checkpoints. docs/workspace.md has its format."""

@@ -1,0 +1,105 @@
+"""Stores a tree of JSON values, arrays and Arrow tables as one .npz file. Nothing is pickled."""
+
+import io
+import os
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+
+from streamfraud.errors import CorruptError
+
+_TREE = "tree.json"
+PARTIAL = ".partial"
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[IO[bytes]]:
+    """Write a file so that after any crash it is either whole or as it was."""
+    partial = path.with_name(path.name + PARTIAL)
+    try:
+        with partial.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+    sync_folder(path.parent)
+
+
+def sync_folder(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def dump(tree: Any, file: IO[bytes]) -> None:
+    with zipfile.ZipFile(file, "w") as archive:
+
+        def put(value: Any) -> Any:
+            if isinstance(value, np.generic):
+                return value.item()
+            kind = "npy" if isinstance(value, np.ndarray) else "table"
+            if isinstance(value, pa.Array):
+                kind, value = "column", pa.table({"values": value})
+            name = f"{len(archive.filelist)}.{kind}"
+            with archive.open(name, "w", force_zip64=True) as member:
+                if kind == "npy":
+                    np.lib.format.write_array(member, value, allow_pickle=False)
+                else:
+                    sink = pa.BufferOutputStream()
+                    with pa.ipc.new_stream(sink, value.schema) as writer:
+                        writer.write_table(value)
+                    member.write(sink.getvalue())
+            return {"$member": name}
+
+        archive.writestr(_TREE, msgspec.json.encode(tree, enc_hook=put))
+
+
+def dumps(tree: Any) -> bytes:
+    buffer = io.BytesIO()
+    dump(tree, buffer)
+    return buffer.getvalue()
+
+
+def load(file: Path | IO[bytes], *keys: str) -> Any:
+    """Read the tree, or only its branch under these keys. Each member's CRC is checked."""
+    try:
+        with zipfile.ZipFile(file) as archive:
+            if any(member.compress_type != zipfile.ZIP_STORED for member in archive.filelist):
+                raise ValueError("a member is compressed")
+            tree = msgspec.json.decode(archive.read(_TREE))
+            for key in keys:
+                tree = tree[key]
+            return _filled(tree, archive)
+    except (FileNotFoundError, PermissionError):
+        raise
+    except Exception as error:  # Damage can surface in any of four libraries, as nearly anything.
+        name = file if isinstance(file, Path) else "an archive"
+        raise CorruptError(f"{name} is damaged: {error}") from None
+
+
+def _filled(tree: Any, archive: zipfile.ZipFile) -> Any:
+    if isinstance(tree, list):
+        return [_filled(branch, archive) for branch in tree]
+    if not isinstance(tree, dict):
+        return tree
+    if not isinstance(name := tree.get("$member"), str):
+        return {key: _filled(branch, archive) for key, branch in tree.items()}
+    if name.endswith(".npy"):
+        with archive.open(name) as member:
+            array = np.lib.format.read_array(member, allow_pickle=False)
+            if member.read(1):
+                raise ValueError("an array is shorter than its member")
+            return array
+    table = pa.ipc.open_stream(archive.read(name)).read_all()
+    table.validate(full=True)
+    return table if name.endswith(".table") else table["values"].combine_chunks()

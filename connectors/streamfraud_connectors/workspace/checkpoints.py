@@ -1,0 +1,121 @@
+"""Saves the engine's state, and brings it back from a checkpoint and the journal."""
+
+import logging
+import os
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from streamfraud.engine import Engine
+from streamfraud.errors import CorruptError
+from streamfraud.events import Step
+from streamfraud.ports import Position
+from streamfraud.settings import Settings
+from streamfraud_connectors.workspace import archive, journal
+from streamfraud_connectors.workspace.journal import Entry
+from streamfraud_connectors.workspace.models import ModelFolder
+from streamfraud_connectors.workspace.shelf import FolderShelf
+
+log = logging.getLogger(__name__)
+
+
+def engine_keys(settings: Settings) -> dict[str, Any]:
+    """The config without the sections on where it runs, which are not stored."""
+    return {k: v for k, v in settings.given().items() if k not in ("kafka", "workspace", "metrics")}
+
+
+class Checkpoints:
+    """Checkpoint N is followed by journal N. Two are kept, so the older can stand in for the newer."""
+
+    def __init__(
+        self, folder: Path, settings: Settings, shelf: FolderShelf, models: ModelFolder
+    ) -> None:
+        self._folder, self._settings, self._shelf, self._models = folder, settings, shelf, models
+        self._base = self._batches = 0
+        self._saved: dict[str, Any] | None = None
+
+    @property
+    def wants_checkpoint(self) -> bool:
+        return self._batches >= self._settings.workspace.checkpoint_batches
+
+    def positions(self) -> list[Position]:
+        saved = self._saved = self._load()
+        return [Position(**saved["position"]), *(entry.position for entry in self._entries())]
+
+    def replay(self, batches: int | None = None) -> tuple[Engine, Position, Entry | None]:
+        """Rebuild the engine, under the settings that it ran with, and change no file."""
+        saved, self._saved = self._saved or self._load(), None
+        engine, last = Engine(Settings.parse(saved["settings"]), self._shelf), None
+        engine.restore(saved["engine"])
+        engine.scorer.champion = self._models.champion()
+        for last in islice(self._entries(), batches):
+            engine.step(last.step, last.served)
+        return engine, last.position if last else Position(**saved["position"]), last
+
+    def recover(self, batches: int) -> Engine:
+        replayed, position, last = self.replay(batches)
+        for path in self._numbered("log", self._base):
+            if last is None or path >= last.path:
+                os.truncate(path, last.end if last and path == last.path else 0)
+        self._batches, changed = (
+            batches,
+            engine_keys(replayed.settings) != engine_keys(self._settings),
+        )
+        engine = Engine(self._settings, self._shelf) if changed else replayed
+        if changed:
+            engine.restore(replayed.state())
+        if changed or self._numbered("npz", self._base + 1) or not self._path("log").exists():
+            self.checkpoint(engine, position)
+        return engine
+
+    def journal(self, step: Step, served: pa.Table, position: Position) -> None:
+        journal.append(self._path("log"), step, served, position)
+        self._batches += 1
+
+    def checkpoint(self, engine: Engine, position: Position) -> None:
+        ledger, older = engine.learner.ledger, self._path("npz")
+        ledger.seal()
+        segments = [segment.name for segment in ledger.rows.segments + ledger.labels.segments]
+        number = 1 + max((int(path.stem) for path in self._numbered("npz", 0)), default=0)
+        saved = {"settings": engine_keys(engine.settings), "position": position}
+        with archive.atomic(self._folder / f"{number:012d}.npz") as file:
+            archive.dump(saved | {"segments": segments, "engine": engine.state()}, file)
+        self._base, self._batches = number, 0
+        self._path("log").touch()
+        archive.sync_folder(self._folder)
+
+        for path in self._folder.iterdir():
+            if path not in (older, self._path("npz")) and not (
+                path.suffix == ".log" and path.stem >= older.stem
+            ):
+                path.unlink()
+        if older.exists():
+            segments += archive.load(older, "segments")
+        self._shelf.keep_only(set(segments))
+        if ledger.rows.first:
+            oldest = next(ledger.rows.parts(ledger.rows.first, ledger.rows.stop), None)
+            self._models.forget_before(int(oldest[1]["frontier"][0]) if oldest else ledger.frontier)
+
+    def _load(self) -> dict[str, Any]:
+        for path in reversed(self._numbered("npz", 0)):
+            try:
+                self._base = int(path.stem)
+                return dict(archive.load(path))
+            except CorruptError as error:
+                log.error("falling back to the checkpoint before", extra={"cause": str(error)})
+        raise CorruptError(
+            f"{self._folder} holds no whole checkpoint. Restore it from a backup, or, if a backtest"
+            " was cut short, run that again."
+        )
+
+    def _entries(self) -> Iterator[Entry]:
+        return journal.read(self._numbered("log", self._base))
+
+    def _path(self, suffix: str) -> Path:
+        return self._folder / f"{self._base:012d}.{suffix}"
+
+    def _numbered(self, suffix: str, first: int) -> list[Path]:
+        return sorted(p for p in self._folder.glob(f"[0-9]*.{suffix}") if int(p.stem) >= first)

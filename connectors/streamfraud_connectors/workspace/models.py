@@ -1,0 +1,98 @@
+"""The stored models, and the pin by which an operator overrules the gate."""
+
+import logging
+from pathlib import Path
+
+import msgspec
+
+from streamfraud.errors import CorruptError, UserError
+from streamfraud.training.card import Card
+from streamfraud.training.model import Model
+from streamfraud_connectors.workspace import archive
+
+log = logging.getLogger(__name__)
+
+
+class ModelFolder:
+    """The champion follows from the files alone, so a crash cannot leave it half changed."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder, self._pin = folder, folder / "pin"
+        self._loaded: Model | None = None
+        self.cards: dict[int, Card] = {}
+        self.next_id = 1
+        for path in sorted(folder.glob("[0-9]*.npz")):
+            self.next_id = max(self.next_id, int(path.stem) + 1)
+            try:
+                self.cards[int(path.stem)] = msgspec.convert(archive.load(path, "card"), Card)
+            except (CorruptError, msgspec.ValidationError) as error:
+                log.error("passing over a damaged model", extra={"cause": str(error)})
+
+    @property
+    def latest(self) -> Card | None:
+        return self.cards[max(self.cards)] if self.cards else None
+
+    @property
+    def pinned(self) -> int | None:
+        try:
+            text = self._pin.read_bytes().strip()
+        except FileNotFoundError:
+            return None
+        return int(text) if text.isdigit() else None
+
+    @property
+    def champion_id(self) -> int | None:
+        if (pinned := self.pinned) in self.cards:
+            return pinned
+        return max((id for id, card in self.cards.items() if card.gate.passed), default=None)
+
+    def add(self, model: Model) -> None:
+        with archive.atomic(self._path(model.card.id)) as file:
+            archive.dump(model.state(), file)
+        self.cards[model.card.id], self.next_id = model.card, model.card.id + 1
+
+    def load(self, id: int) -> Model:
+        if not self._path(id).exists():
+            raise UserError(f"there is no model {id}; `streamfraud models list` shows those kept")
+        return Model.from_state(archive.load(self._path(id)))
+
+    def champion(self) -> Model | None:
+        while (id := self.champion_id) is not None:
+            try:
+                if not self._loaded or self._loaded.card.id != id:
+                    self._loaded = self.load(id)
+                return self._loaded
+            except UserError as error:
+                log.error("passing over a damaged model", extra={"cause": str(error)})
+                del self.cards[id]
+        return None
+
+    def pin(self, id: int) -> None:
+        self.load(id)
+        with archive.atomic(self._pin) as file:
+            file.write(b"%d\n" % id)
+
+    def unpin(self) -> None:
+        self._pin.unlink(missing_ok=True)
+
+    def roll_back(self) -> int:
+        """Pin the model that the champion replaced."""
+        champion = self.champion_id
+        earlier = None if champion is None else self.cards[champion].replaces
+        if earlier is None:
+            raise UserError("there is no earlier champion to go back to")
+        self.pin(earlier)
+        return earlier
+
+    def forget_before(self, time: int) -> None:
+        """Delete the models that no retained decision can name, and that nothing falls back on."""
+        recent = [card for card in self.cards.values() if card.trained_at >= time]
+        champion = self.cards.get(self.champion_id or 0)
+        needed = [*recent, *filter(None, [champion, self.latest])]
+        needed += [self.cards[c.replaces] for c in needed if c.replaces in self.cards]
+        for id in self.cards.keys() - {id for card in needed for id in (card.id, card.raced_by)}:
+            self._path(id).unlink(missing_ok=True)
+            del self.cards[id]
+
+    def _path(self, id: int) -> Path:
+        return self._folder / f"{id:06d}.npz"

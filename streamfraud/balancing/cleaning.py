@@ -1,0 +1,84 @@
+"""A training set, and the rules that drop its borderline rows.
+
+No rule needs all pairs: a legitimate row is dropped only if frauds are among its nearest, and frauds
+are few. Each search runs once, however many candidates of a race ask for it.
+"""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from streamfraud.balancing.neighbours import Space
+from streamfraud.compiled import Array
+
+
+@dataclass(frozen=True)
+class TrainingSet:
+    """`X` holds NaN where a value is missing, and any distinct numbers for nominal values."""
+
+    X: Array
+    fraud: Array
+    nominal: Array
+    _searches: dict[tuple[bytes, int], Array] = field(default_factory=dict, init=False)
+
+    @cached_property
+    def frauds(self) -> Array:
+        return np.flatnonzero(self.fraud)
+
+    @cached_property
+    def legitimate(self) -> Array:
+        return np.flatnonzero(~self.fraud)
+
+    @cached_property
+    def space(self) -> Space:
+        return Space.of(self.X, self.nominal)
+
+    @cached_property
+    def nearest_frauds(self) -> tuple[Array, Array]:
+        """Every row's two nearest frauds, and their distances."""
+        return self.space.nearest(np.arange(len(self.X)), self.frauds, 2)
+
+    def neighbours_among(self, rows: Array, k: int) -> Array:
+        """The k nearest to each of these rows, among themselves."""
+        key = (rows.tobytes(), k)
+        if key not in self._searches:
+            self._searches[key] = self.space.nearest(rows, rows, k)[0]
+        return self._searches[key]
+
+    @cached_property
+    def tomek_links(self) -> Array:
+        """Legitimate rows that are mutual nearest neighbours with a fraud (Tomek, 1976)."""
+        partner = self._around_frauds[:, 0]
+        rival, distance = (column[partner, 0] for column in self.nearest_frauds)
+        linked = ~self.fraud[partner] & (rival == self.frauds)
+        partner, rival, distance = partner[linked], rival[linked], distance[linked]
+        return partner[self.space.outnumbered(partner, self.legitimate, rival, distance, 1)]
+
+    @cached_property
+    def contradicted(self) -> Array:
+        """Rows of either class that 2 of their 3 nearest neighbours contradict (Wilson, 1972)."""
+        return np.union1d(self._contradicted_legitimate, self.frauds[self._is_contradicted_fraud])
+
+    @cached_property
+    def crowding(self) -> Array:
+        """Legitimate rows that are contradicted, or that contradict a fraud (Laurikkala, 2001)."""
+        around = self._around_frauds[self._is_contradicted_fraud]
+        return np.union1d(self._contradicted_legitimate, around[self._is_legitimate(around)])
+
+    @cached_property
+    def _around_frauds(self) -> Array:
+        return self.space.nearest(self.frauds, np.arange(len(self.X)), 3)[0]
+
+    @cached_property
+    def _is_contradicted_fraud(self) -> Array:
+        return np.asarray(self._is_legitimate(self._around_frauds).sum(axis=1) >= 2)
+
+    @cached_property
+    def _contradicted_legitimate(self) -> Array:
+        rows = self.legitimate if len(self.frauds) > 1 else self.legitimate[:0]
+        rival, distance = (column[rows, 1] for column in self.nearest_frauds)
+        return rows[self.space.outnumbered(rows, rows, rival, distance, 2)]
+
+    def _is_legitimate(self, neighbours: Array) -> Array:
+        return (neighbours >= 0) & ~self.fraud[neighbours]

@@ -1,0 +1,96 @@
+"""The 16 strategies of Dal Pozzolo, Caelen, Waterschoot and Bontempi, 2013."""
+
+from dataclasses import dataclass, replace
+from typing import Protocol, TypeVar
+
+import numpy as np
+from numpy.random import Generator
+
+from streamfraud.balancing.cleaning import TrainingSet
+from streamfraud.balancing.samplers import (
+    Sample,
+    Sampler,
+    cnn,
+    double_by_smote,
+    enn,
+    ncl,
+    over,
+    smote,
+    tomek,
+    under,
+)
+from streamfraud.compiled import Array
+
+MEMBERS = 10
+
+M = TypeVar("M")
+
+
+class Fitter(Protocol[M]):
+    """What a strategy needs of a classifier."""
+
+    def fit(self, sample: Sample, member: int, members: int) -> M:
+        """Fit one of `members` models, whose scores will be averaged."""
+
+    def score(self, model: M, rows: Array) -> Array:
+        """Score rows of the training set; higher is more likely fraud."""
+
+
+@dataclass(frozen=True)
+class Strategy:
+    """Apply `first` once. Then fit one model, or one per member on its own draw of `each`."""
+
+    first: tuple[Sampler, ...] = ()
+    each: tuple[Sampler, ...] = ()
+    cascade: bool = False
+
+    def fit(
+        self,
+        source: TrainingSet,
+        fitter: Fitter[M],
+        ratio: float,
+        rng: Generator,
+        members: int = MEMBERS,
+    ) -> list[M]:
+        pool = _apply(self.first, Sample.whole(source), ratio, rng)
+        members = members if self.each else 1
+        models, suspicion = [], np.zeros(len(source.X))
+        for member in range(members):
+            models.append(fitter.fit(_apply(self.each, pool, ratio, rng), member, members))
+            if self.cascade and member + 1 < members:
+                suspicion[pool.legitimate] += fitter.score(models[-1], pool.legitimate)
+                pool = _hardest(pool, suspicion, ratio, rounds=members - member - 1)
+        return models
+
+
+def _apply(steps: tuple[Sampler, ...], sample: Sample, ratio: float, rng: Generator) -> Sample:
+    for step in steps:
+        sample = step(sample, ratio, rng)
+    return sample
+
+
+def _hardest(pool: Sample, suspicion: Array, ratio: float, rounds: int) -> Sample:
+    """Shrink the pool at the steady rate that leaves one balanced sample for the last round."""
+    rows = pool.legitimate
+    keep = round(len(rows) * (pool.legitimate_wanted(ratio) / len(rows)) ** (1 / rounds))
+    return replace(pool, legitimate=np.sort(rows[np.argsort(-suspicion[rows], stable=True)[:keep]]))
+
+
+STRATEGIES = {
+    "none": Strategy(),
+    "under": Strategy((under,)),
+    "over": Strategy((over,)),
+    "smote": Strategy((smote,)),
+    "tomek": Strategy((tomek,)),
+    "cnn": Strategy((cnn,)),
+    "oss": Strategy((tomek, cnn)),
+    "enn": Strategy((enn,)),
+    "ncl": Strategy((ncl,)),
+    "easy_ensemble": Strategy(each=(under,)),
+    "balance_cascade": Strategy(each=(under,), cascade=True),
+    "smote_ensemble": Strategy(each=(double_by_smote, under)),
+    "enn_smote": Strategy((enn, smote)),
+    "tomek_smote": Strategy((tomek, smote)),
+    "tomek_under": Strategy((tomek, under)),
+    "tomek_easy_ensemble": Strategy((tomek,), each=(under,)),
+}

@@ -1,0 +1,95 @@
+"""`streamfraud backtest`."""
+
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from streamfraud.cli.terminal import notes, print_table, progress_bar, results
+from streamfraud.durations import spell_time
+from streamfraud.errors import UntrainableError, UserError
+from streamfraud.settings import Settings
+from streamfraud.training.card import Card
+from streamfraud_connectors.config import Secrets, read_settings
+from streamfraud_connectors.files.history import open_history
+from streamfraud_connectors.results import run_backtest
+
+_FIGURES = {
+    "ap": "AP",
+    "auc": "AUC",
+    "precision": "Precision",
+    "recall": "Recall",
+    "f_measure": "F-measure",
+    "false_alerts_per_thousand": "False alerts per 1,000",
+    "card_precision_at_k": "Card precision at {top_k} a day",
+    "fraud_value_caught": "Fraud value caught",
+    "fraud_value": "Fraud value in all",
+}
+
+
+def backtest(file: Path, config: Path, out: Path, labels: Path | None) -> None:
+    settings = read_settings(config)
+    if not (settings.fields.label or labels):
+        raise UserError("a backtest needs labels: set schema.label, or pass --labels")
+    with open_history(file, settings, labels) as history, progress_bar() as bar:
+        task = bar.add_task("Backtest", total=history.rows)
+
+        def watch(event: pa.Table | Card | UntrainableError) -> None:
+            if isinstance(event, Card):
+                notes.print(f"{spell_time(event.trained_at)}  {announce(event)}")
+            elif isinstance(event, UntrainableError):
+                notes.print(f"training skipped: {event}")
+            else:
+                bar.advance(task, len(event))
+
+        summary = run_backtest(history, settings, Secrets().reveal("secret"), out, watch)
+        bar.update(task, completed=history.rows)
+    print_summary(summary, settings)
+    results.print(f"\nScores, summary and workspace are in {out}")
+
+
+def announce(card: Card) -> str:
+    how = card.recipe.strategy
+    if card.heats:
+        heat = card.heats[0]
+        how += f" won a race of {len(heat.table)} in {heat.evaluations} evaluations"
+    remarks = [*card.notes, *([] if card.gate.passed else [f"not promoted: {card.gate.reason}"])]
+    return "; ".join([f"model {card.id} ({card.cause}), {card.frauds:,} frauds: {how}", *remarks])
+
+
+def print_summary(summary: dict[str, Any], settings: Settings) -> None:
+    results.print(
+        f"{summary['transactions']:,} transactions, {summary['duplicates']:,} duplicates,"
+        f" {summary['rejected']:,} rejected"
+    )
+    for reason, count in summary["rejections"].items():
+        results.print(f"  {count:,} rejected: {reason}")
+    if not summary["evaluated"]:
+        results.print(
+            f"No scored row has a known outcome. {summary['labels_joined']:,} labels met their"
+            f" transaction; the first model needs {settings.training.min_frauds} frauds"
+            " (training.min_frauds) older than labels.maturity and within window.span."
+        )
+        return
+    results.print(
+        f"Of {summary['evaluated']:,} scored with a known outcome, {summary['frauds']:,} were fraud."
+        f" {summary['alerts']:,} alerts caught {summary['caught']:,}.\n"
+    )
+    sides = {"streamfraud": summary} | {k: summary[k] for k in ["incumbent"] if k in summary}
+    print_table(
+        ["", *sides],
+        (
+            [name.format(**summary), *(side[key] for side in sides.values())]
+            for key, name in _FIGURES.items()
+            if key in summary
+        ),
+    )
+    if summary["races"]:
+        results.print()
+        print_table(
+            ["Race at", "Cause", "Winner", "Tuning"],
+            (
+                [r["time"], r["cause"], r["winner"], *(heat["winner"] for heat in r["heats"][1:])]
+                for r in summary["races"]
+            ),
+        )

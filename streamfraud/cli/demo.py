@@ -1,0 +1,79 @@
+"""`streamfraud demo`."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import pyarrow as pa
+
+from streamfraud.cli.backtest import announce, print_summary
+from streamfraud.cli.terminal import notes, results
+from streamfraud.durations import DAY
+from streamfraud.errors import UntrainableError
+from streamfraud.monitoring.quality import Confusion
+from streamfraud.settings import Settings
+from streamfraud.simulator import CONFIG, START, Simulator
+from streamfraud.training.card import Card
+from streamfraud_connectors.files.history import History
+from streamfraud_connectors.results import run_backtest
+from streamfraud_connectors.simulated import simulated_chunks
+
+_DAYS = 60
+_DAYS_PER_LINE = 2
+_BAR = 30
+
+
+class _Narrator:
+    """Judges alerts by the simulator's truth, which the engine learns only days later."""
+
+    def __init__(self, simulator: Simulator) -> None:
+        self._change_day, self._day = simulator.change_day, 0
+        self._counts, self._scored = np.zeros(4, np.int64), False
+        self._news: list[str] = []
+        self.frauds: set[str] = set()
+
+    def __call__(self, event: pa.Table | Card | UntrainableError) -> None:
+        if isinstance(event, Card):
+            self._news.append(announce(event))
+        elif isinstance(event, pa.Table) and len(event):
+            if (event["time"][0].value - START) // DAY >= self._day + _DAYS_PER_LINE:
+                self.end_line()
+            fraud = [id in self.frauds for id in event["id"].to_pylist()]
+            self._counts += np.bincount(2 * event["alert"].to_numpy() + fraud, minlength=4)
+            self._scored |= event["score"].null_count == 0
+
+    def end_line(self) -> None:
+        passed, missed, false, caught = self._counts.tolist()
+        f_measure = np.nan_to_num(Confusion(caught, false, missed, passed).f_measure)
+        bar = f"{'#' * round(_BAR * f_measure):<{_BAR}} {f_measure:.2f}"
+        if self._day == self._change_day:
+            results.print("        -- the fraudsters change their ways --", style="bold red")
+        results.print(
+            f"day {self._day:2}  {bar if self._scored else 'no model yet':<{_BAR + 5}}"
+            f"  caught {caught:2} of {caught + missed:2}, {false:2} false"
+        )
+        for news in self._news:
+            results.print(f"        {news}", style="cyan")
+        self._day, self._news, self._counts[:] = self._day + _DAYS_PER_LINE, [], 0
+
+
+def demo(out: Path | None) -> None:
+    settings, simulator = Settings.parse(CONFIG), Simulator()
+    narrator = _Narrator(simulator)
+
+    def chunks() -> Iterator[tuple[pa.Table, pa.Table]]:
+        for table, labels in simulated_chunks(simulator, range(_DAYS), settings):
+            narrator.frauds.update(labels["id"].to_pylist())
+            yield table, labels
+
+    notes.print("The first run compiles its kernels, which takes a few seconds here and there.")
+    results.print(f"{_DAYS} simulated days of card payments. Chargebacks come up to 3 days late.")
+    results.print("Each bar is the F-measure of two days' alerts.\n")
+    with TemporaryDirectory(prefix="streamfraud-") as scratch:
+        summary = run_backtest(History(chunks(), 0), settings, "", out or Path(scratch), narrator)
+    narrator.end_line()
+    results.print()
+    print_summary(summary, settings)
+    if out:
+        results.print(f"\nScores, summary and workspace are in {out}")

@@ -1,0 +1,27 @@
+"""One JSON object per line on standard error."""
+
+import logging
+from datetime import UTC, datetime
+
+import msgspec
+
+_STANDARD = {*vars(logging.makeLogRecord({})), "message", "asctime"}
+
+
+class _JsonFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        time = datetime.fromtimestamp(record.created, UTC)
+        line = {"time": time, "level": record.levelname.lower(), "event": record.getMessage()}
+        facts = {key: value for key, value in vars(record).items() if key not in _STANDARD}
+        return msgspec.json.encode(line | facts, enc_hook=str).decode()
+
+
+def start_logging() -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(_JsonFormatter())
+    logging.basicConfig(level=logging.INFO, handlers=[handler])
+    # The client's own lines flood an outage and can quote a record. We report what it raises.
+    client = logging.getLogger("kafka")
+    client.setLevel(logging.WARNING)
+    client.propagate = False
+    client.addHandler(logging.NullHandler())

@@ -1,0 +1,29 @@
+"""`streamfraud replay`."""
+
+from pathlib import Path
+
+from streamfraud.cli.logs import start_logging
+from streamfraud.cli.terminal import progress_bar, results
+from streamfraud.errors import UserError
+from streamfraud.ports import StreamError
+from streamfraud_connectors.config import Secrets, read_settings
+from streamfraud_connectors.files.history import open_history
+from streamfraud_connectors.kafka import feeding
+from streamfraud_connectors.kafka.clients import Clients
+
+
+def replay(file: Path, config: Path, rate: float | None, labels: Path | None) -> None:
+    start_logging()
+    settings, sent, labelled = read_settings(config), 0, 0
+    clients = Clients(settings.kafka, Secrets())
+    with open_history(file, settings, labels) as history, progress_bar() as bar:
+        task = bar.add_task("Replay", total=history.rows)
+        try:
+            for transactions, due in feeding.replay(history.chunks, settings, clients, rate):
+                sent, labelled = sent + transactions, labelled + due
+                bar.advance(task, transactions)
+        except StreamError as error:
+            raise UserError(f"{error} (after {sent:,} transactions)") from None
+    results.print(f"Sent {sent:,} transactions and {labelled:,} labels.")
+    for reason, count in history.rejected.items():
+        results.print(f"{count:,} rejected: {reason}")

@@ -1,0 +1,31 @@
+"""Results go to standard output and progress to standard error. Users' text is never markup."""
+
+from collections.abc import Iterable, Sequence
+
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress
+from rich.table import Table
+
+results = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+notes = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
+
+
+def progress_bar() -> Progress:
+    columns = [*Progress.get_default_columns(), MofNCompleteColumn()]
+    return Progress(*columns, console=notes, redirect_stdout=False)
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    table = Table(*header, box=None, pad_edge=False)
+    for row in rows:
+        table.add_row(*map(spell, row))
+    width = results.width if results.is_terminal else 1000
+    Console(markup=False, highlight=False, emoji=False, width=width).print(table)
+
+
+def spell(value: object) -> str:
+    if isinstance(value, float):
+        return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.3f}"
+    if isinstance(value, int):
+        return f"{value:,}"
+    return "".join(c if c.isprintable() else "?" for c in ("-" if value is None else str(value)))

@@ -1,0 +1,31 @@
+"""Times and durations are whole microseconds; times count from the epoch, in UTC."""
+
+import re
+from datetime import UTC, datetime, timedelta
+
+SECOND = 1_000_000
+HOUR = 3600 * SECOND
+DAY = 24 * HOUR
+NEVER = -(2**62)  # Earlier than any time, yet safe to subtract from one.
+
+_UNITS = {"w": 7 * DAY, "d": DAY, "h": HOUR, "m": 60 * SECOND, "s": SECOND, "ms": 1000, "us": 1}
+
+
+def parse_duration(text: object) -> int:
+    found = re.fullmatch(r"(\d+(?:\.\d+)?) ?([a-z]+)", str(text).strip())
+    if not found or found[2] not in _UNITS:
+        raise ValueError('write a duration as a number and a unit, like "90s", "15m", "4h" or "7d"')
+    micros = round(float(found[1]) * _UNITS[found[2]])
+    if micros > 3650 * DAY:
+        raise ValueError("a duration is at most 3650d")
+    return micros
+
+
+def spell_duration(micros: int) -> str:
+    unit = next(unit for unit, size in _UNITS.items() if unit != "w" and micros % size == 0)
+    return f"{micros // _UNITS[unit]}{unit}"
+
+
+def spell_time(micros: int) -> str:
+    moment = datetime.fromtimestamp(0, UTC) + timedelta(microseconds=int(micros))
+    return moment.isoformat(timespec="seconds").replace("+00:00", "Z")

@@ -1,0 +1,48 @@
+"""Wires the scorer and the learner together in one process. It runs on event time alone."""
+
+from collections import Counter
+from typing import Any
+
+import pyarrow as pa
+
+from streamfraud.events import Step
+from streamfraud.learner import Learner
+from streamfraud.ledger.log import Shelf
+from streamfraud.scorer import Scorer
+from streamfraud.settings import Settings
+from streamfraud.training.model import Model
+
+
+class Engine:
+    def __init__(self, settings: Settings, shelf: Shelf) -> None:
+        self.settings = settings
+        self.scorer, self.learner = Scorer(settings), Learner(settings, shelf)
+
+    def step(self, step: Step, served: pa.Table | None = None) -> pa.Table:
+        """Decide on a batch. Recovery passes what was `served`, so that the ledger holds that."""
+        batch, verdicts = self.learner.admit(step)
+        rows = self.scorer.features(batch)
+        if served is None:
+            served = self.scorer.decide(batch.transactions, rows)
+        self.learner.record(batch, verdicts, served, rows.numbers, self.scorer.champion)
+        return served
+
+    def promote(self, model: Model) -> None:
+        self.scorer.champion = model
+        self.learner.drift.champion_changed()
+
+    def take_counts(self) -> Counter[str]:
+        """What has been dropped, joined or evicted since the last call."""
+        counts = self.learner.counts.copy()
+        self.learner.counts.clear()
+        for table in self.scorer.tables.values():
+            counts["keys evicted"] += table.evicted
+            table.evicted = 0
+        return counts
+
+    def state(self) -> dict[str, Any]:
+        return {"scorer": self.scorer.state(), "learner": self.learner.state()}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self.scorer.restore(state["scorer"])
+        self.learner.restore(state["learner"])

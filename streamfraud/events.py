@@ -1,0 +1,115 @@
+"""The columnar batches that the parts of the engine hand each other."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+
+from streamfraud.compiled import Array
+from streamfraud.hashing import hash_ids
+
+# What is known of a transaction. VOID means that no outcome will come, as for a declined payment.
+UNKNOWN, LEGITIMATE, FRAUD, VOID = -1, 0, 1, 2
+
+# `time` is NEVER where the label gave none. In the engine, the id's hash stands for the id.
+LABELS = pa.schema({"id": pa.string(), "time": pa.int64(), "label": pa.int8()})
+LABEL = np.dtype([("key", "u8"), ("time", "i8"), ("label", "i1")])
+
+TIME = pa.timestamp("us", "UTC")
+REASON = pa.struct({"feature": pa.string(), "value": pa.string(), "contribution": pa.float64()})
+DECISION = pa.schema(
+    {
+        "id": pa.string(),
+        "time": TIME,
+        "score": pa.float64(),
+        "alert": pa.bool_(),
+        "model": pa.int64(),
+        "reasons": pa.list_(REASON),
+    }
+)
+
+
+def keyed(labels: pa.Table) -> Array:
+    records = np.empty(len(labels), LABEL)
+    records["key"] = hash_ids(labels["id"].combine_chunks())
+    records["time"], records["label"] = labels["time"].to_numpy(), labels["label"].to_numpy()
+    return records
+
+
+@dataclass(frozen=True)
+class Transactions:
+    """`keys` has a hash per entity, then one per nominal field; 0 where the field is missing."""
+
+    id: pa.Array
+    key: Array
+    time: Array
+    numbers: Array
+    nominals: list[pa.Array]
+    keys: Array
+
+    def __len__(self) -> int:
+        return len(self.time)
+
+    def take(self, rows: Array) -> "Transactions":
+        return Transactions(
+            self.id.take(rows),
+            self.key[rows],
+            self.time[rows],
+            self.numbers[rows],
+            [values.take(rows) for values in self.nominals],
+            self.keys[rows],
+        )
+
+
+@dataclass(frozen=True)
+class Step:
+    """One batch of input. The driver vouches that all labels due by `watermark` have been given.
+
+    `caught_up` is false while a backlog of transactions is unread: a label's may be among them.
+    """
+
+    transactions: Transactions
+    watermark: int
+    labels: Array = field(default_factory=lambda: np.empty(0, LABEL))
+    caught_up: bool = True
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    """Changes in what is known of earlier transactions, in the order in which they apply.
+
+    Outcome j applies just before the batch's transaction `before[j]`, at event time `clock[j]`. The
+    transaction, dated `time[j]`, had been `was[j]` since `since[j]`, and is `now[j]`.
+    """
+
+    before: Array
+    clock: Array
+    time: Array
+    keys: Array
+    was: Array
+    since: Array
+    now: Array
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Features as a model takes them: a float32 matrix, and the nominal fields' text."""
+
+    numbers: Array
+    nominals: list[pa.Array]
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def take(self, rows: Array) -> "Rows":
+        return Rows(self.numbers[rows], [values.take(rows) for values in self.nominals])
+
+    def to_struct(self, names: list[str]) -> pa.StructArray:
+        columns = map(pa.array, np.ascontiguousarray(self.numbers.T))
+        return pa.StructArray.from_arrays([*columns, *self.nominals], names)
+
+    @classmethod
+    def from_struct(cls, features: pa.ChunkedArray) -> "Rows":
+        columns = features.combine_chunks().flatten()
+        numbers = [column.to_numpy() for column in columns if column.type == pa.float32()]
+        return cls(np.column_stack(numbers), columns[len(numbers) :])

@@ -1,0 +1,231 @@
+"""The kernels that fold transactions and outcomes, in order, into rolling sums and features.
+
+A span is a ring of 8 equal buckets aligned to the epoch: the current one and the 7 before it. So a
+key's memory and the time per event are fixed, however busy the key is.
+"""
+
+import numpy as np
+
+from streamfraud.compiled import Array, kernel
+from streamfraud.durations import HOUR, NEVER
+from streamfraud.events import FRAUD, LEGITIMATE
+
+BUCKETS = 8
+IDLE_SPANS = 2  # A key untouched for this many longest spans starts afresh.
+
+# A key's sums, per span and bucket. Nominal values have the first three. One count of distinct
+# partners follows for each other entity.
+COUNT, SETTLED, FRAUDS, PRICED, AMOUNT, SQUARES, PARTNERS = range(7)
+
+# A key's times. Nominal values and pairs have the first two.
+TOUCHED, LATEST, LAST_SEEN, FIRST_FRAUD, LAST_FRAUD, RUN_START, RUN_LENGTH = range(7)
+ENTITY_MARKS = 7
+
+
+@kernel
+def _touch(sums: Array, marks: Array, widths: Array, time: int, clock: int) -> None:
+    """Bring one key up to `time`, emptying the buckets that have left their span."""
+    if clock - marks[TOUCHED] > IDLE_SPANS * BUCKETS * widths[-1] or marks[TOUCHED] == NEVER:
+        for mark in range(len(marks)):
+            marks[mark] = NEVER
+    marks[TOUCHED] = max(marks[TOUCHED], clock, time)
+    if time > marks[LATEST]:
+        for span in range(len(sums)):
+            newest = time // widths[span]
+            for age in range(min(BUCKETS, newest - marks[LATEST] // widths[span])):
+                for kind in range(sums.shape[1]):
+                    sums[span, kind, (newest - age) % BUCKETS] = 0
+        marks[LATEST] = time
+
+
+@kernel
+def _bucket(latest: int, width: int, time: int) -> int:
+    """Where `time` falls in the ring, or -1 if it has left the span."""
+    return (time // width) % BUCKETS if 0 <= latest // width - time // width < BUCKETS else -1
+
+
+@kernel
+def _total(sums: Array, span: int, kind: int) -> float:
+    total = 0.0
+    for bucket in range(BUCKETS):
+        total += sums[span, kind, bucket]
+    return total
+
+
+@kernel
+def _ratio(above: float, below: float) -> float:
+    return min(max(above / below, -1e30), 1e30) if below != 0 else np.nan
+
+
+@kernel
+def _hours(now: int, then: int) -> float:
+    return np.nan if then == NEVER else max(now - then, 0) / HOUR
+
+
+@kernel
+def _settle(sums: Array, latest: int, widths: Array, time: int, label: int, sign: int) -> None:
+    if label in (LEGITIMATE, FRAUD):
+        for span in range(len(sums)):
+            at = _bucket(latest, widths[span], time)
+            if at >= 0:
+                sums[span, SETTLED, at] = max(sums[span, SETTLED, at] + sign, 0)
+                sums[span, FRAUDS, at] = max(sums[span, FRAUDS, at] + sign * label, 0)
+
+
+@kernel
+def _apply(sums: Array, marks: Array, widths: Array, outcome: Array) -> None:
+    """Count an outcome from when it became known, and take back the one that it corrects."""
+    clock, time, was, since, now = outcome[0], outcome[1], outcome[2], outcome[3], outcome[4]
+    _touch(sums, marks, widths, max(clock, time), clock)
+    _settle(sums, marks[LATEST], widths, since, was, -1)
+    _settle(sums, marks[LATEST], widths, max(clock, time), now, 1)
+
+
+@kernel
+def _follow_run(sums: Array, marks: Array, outcome: Array) -> None:
+    """A run is the known frauds since the entity's last transaction known to be legitimate."""
+    time, was, now = outcome[1], outcome[2], outcome[4]
+    length = max(marks[RUN_LENGTH] - (was == FRAUD and time >= marks[RUN_START]), 0)
+    if now == FRAUD:
+        alone = _total(sums, len(sums) - 1, FRAUDS) <= 1
+        marks[FIRST_FRAUD] = time if alone else min(marks[FIRST_FRAUD], time)
+        marks[LAST_FRAUD] = time if alone else max(marks[LAST_FRAUD], time)
+        marks[RUN_START] = min(marks[RUN_START], time) if length else time
+        length += 1
+    elif now == LEGITIMATE and time > marks[LAST_FRAUD]:
+        length = 0
+    marks[RUN_LENGTH] = length
+
+
+@kernel
+def _describe_amount(sums: Array, latest: int, width: int, amount: float, out: Array) -> float:
+    """The amount against the entity's earlier ones. Returns the mean of the span's older half."""
+    longest = len(sums) - 1
+    priced = _total(sums, longest, PRICED)
+    mean = _ratio(_total(sums, longest, AMOUNT), priced)
+    variance = _ratio(_total(sums, longest, SQUARES), priced) - mean * mean
+    old_total = old_priced = 0.0
+    for age in range(BUCKETS // 2, BUCKETS):
+        old_total += sums[longest, AMOUNT, (latest // width - age) % BUCKETS]
+        old_priced += sums[longest, PRICED, (latest // width - age) % BUCKETS]
+    old_mean = _ratio(old_total, old_priced)
+    # The floor keeps rounding from making a subscription's steady amount look wild.
+    deviation = np.sqrt(max(variance, 1e-4 * mean * mean)) if priced > 1 else 0.0
+    out[0], out[1] = _ratio(amount, mean), _ratio(amount - mean, deviation)
+    out[2] = _ratio(amount, old_mean)
+    return old_mean
+
+
+@kernel
+def _describe_frauds(sums: Array, marks: Array, time: int, out: Array) -> None:
+    frauds, length = _total(sums, len(sums) - 1, FRAUDS), max(marks[RUN_LENGTH], 0)
+    out[0], out[1] = frauds, length
+    out[2] = _hours(time, marks[RUN_START] if length else NEVER)
+    out[3] = _hours(time, marks[FIRST_FRAUD] if frauds else NEVER)
+    out[4] = _hours(time, marks[LAST_FRAUD] if frauds else NEVER)
+
+
+@kernel
+def _meet(
+    sums: Array, latest: int, widths: Array, kind: int, pair: Array, time: int, clock: int
+) -> int:
+    """Count a partner in the bucket of the last meeting only. Returns the meeting before this."""
+    expired = clock - pair[TOUCHED] > IDLE_SPANS * BUCKETS * widths[-1]
+    last = NEVER if expired else pair[LATEST]
+    pair[TOUCHED], pair[LATEST] = max(pair[TOUCHED], clock, time), max(last, time)
+    for span in range(len(sums) if time > last else 0):
+        old, new = _bucket(latest, widths[span], last), _bucket(latest, widths[span], time)
+        if old >= 0:
+            sums[span, kind, old] = max(sums[span, kind, old] - 1, 0)
+        if new >= 0:
+            sums[span, kind, new] += 1
+    return int(last)
+
+
+@kernel
+def roll_entities(
+    all_sums: Array,
+    all_marks: Array,
+    pair_marks: Array,
+    widths: Array,
+    slots: Array,
+    pair_slots: Array,
+    times: Array,
+    clocks: Array,
+    amounts: Array,
+    outcome_slots: Array,
+    before: Array,
+    outcomes: Array,
+    out: Array,
+) -> None:
+    """Fill `out` with the columns that `stages.entity_feature_names` lists."""
+    done, spans = 0, len(widths)
+    for i in range(len(slots) + 1):
+        while done < len(before) and before[done] <= i:
+            slot = outcome_slots[done]
+            if slot >= 0:
+                _apply(all_sums[slot], all_marks[slot], widths, outcomes[done])
+                _follow_run(all_sums[slot], all_marks[slot], outcomes[done])
+            done += 1
+        if i == len(slots) or slots[i] < 0:
+            continue
+        sums, marks, row = all_sums[slots[i]], all_marks[slots[i]], out[i]
+        time, amount = times[i], np.float64(amounts[i])
+        _touch(sums, marks, widths, time, clocks[i])
+        latest = marks[LATEST]
+        row[0], marks[LAST_SEEN] = _hours(time, marks[LAST_SEEN]), max(marks[LAST_SEEN], time)
+        _describe_frauds(sums, marks, time, row[1:])
+        old_mean = _describe_amount(sums, latest, widths[-1], amount, row[6:])
+        column = 9
+        for span in range(spans):
+            at = _bucket(latest, widths[span], time)
+            if at >= 0:
+                sums[span, COUNT, at] += 1
+                if not np.isnan(amount):
+                    sums[span, PRICED, at] += 1
+                    sums[span, AMOUNT, at] += amount
+                    sums[span, SQUARES, at] += amount * amount
+            mean = _ratio(_total(sums, span, AMOUNT), _total(sums, span, PRICED))
+            row[column] = _total(sums, span, COUNT)
+            row[column + 1] = _total(sums, span, FRAUDS) / max(_total(sums, span, SETTLED), 1)
+            row[column + 2], row[column + 3] = mean, _ratio(mean, old_mean)
+            column += 4
+        for other in range(pair_slots.shape[1]):
+            if pair_slots[i, other] >= 0:
+                pair = pair_marks[pair_slots[i, other]]
+                last = _meet(sums, latest, widths, PARTNERS + other, pair, time, clocks[i])
+                row[column], row[column + 1] = last == NEVER, _hours(time, last)
+            for span in range(spans):
+                row[column + 2 + span] = _total(sums, span, PARTNERS + other)
+            column += 2 + spans
+
+
+@kernel
+def roll_values(
+    all_sums: Array,
+    all_marks: Array,
+    widths: Array,
+    slots: Array,
+    times: Array,
+    clocks: Array,
+    outcome_slots: Array,
+    before: Array,
+    outcomes: Array,
+    out: Array,
+) -> None:
+    """Fill `out` with the transactions, outcomes and frauds of each row's value over the span."""
+    done = 0
+    for i in range(len(slots) + 1):
+        while done < len(before) and before[done] <= i:
+            slot = outcome_slots[done]
+            if slot >= 0:
+                _apply(all_sums[slot], all_marks[slot], widths, outcomes[done])
+            done += 1
+        if i < len(slots) and slots[i] >= 0:
+            sums, marks = all_sums[slots[i]], all_marks[slots[i]]
+            _touch(sums, marks, widths, times[i], clocks[i])
+            at = _bucket(marks[LATEST], widths[0], times[i])
+            if at >= 0:
+                sums[0, COUNT, at] += 1
+            for kind in range(3):
+                out[i, kind] = _total(sums, 0, kind)

@@ -1,0 +1,144 @@
+"""Keyed stages. Each turns its own state and a batch into columns, and shares nothing."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from streamfraud.compiled import Array
+from streamfraud.durations import spell_duration
+from streamfraud.events import Outcomes, Transactions
+from streamfraud.features import rolling
+from streamfraud.features.rolling import BUCKETS, IDLE_SPANS
+from streamfraud.features.state import KeyedState
+from streamfraud.settings import Settings
+
+PRIOR_OUTCOMES = 10  # How firmly a nominal value's fraud rate starts from the overall one.
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Transactions with the event time at which each arrived, and the outcomes between them."""
+
+    transactions: Transactions
+    clock: Array
+    outcomes: Outcomes
+    watermark_before: int
+
+    def outcome_lines(self) -> Array:
+        o = self.outcomes
+        return np.column_stack([o.clock, o.time, o.was, o.since, o.now])
+
+
+class EntityStage:
+    """The history of one kind of entity, such as cards, and of whom each has dealt with."""
+
+    def __init__(self, settings: Settings, column: int) -> None:
+        entities, spans = list(settings.fields.entities), settings.features.spans
+        self._column, self._priced = column, settings.fields.amount is not None
+        self._others = [other for other in range(len(entities)) if other != column]
+        self._widths = np.array(spans) // BUCKETS
+        names = entity_feature_names(settings, column)
+        self._kept, self._width = np.flatnonzero([bool(name) for name in names]), len(names)
+        expiry, limit = IDLE_SPANS * spans[-1], settings.limits.entities
+        sums = np.empty((0, len(spans), rolling.PARTNERS + len(self._others), BUCKETS), np.float32)
+        self._own = KeyedState(sums, rolling.ENTITY_MARKS, expiry, limit)
+        self._pairs = KeyedState(np.empty((0, 0)), 2, expiry, 4 * limit)
+        self.tables = {entities[column]: self._own, f"{entities[column]} pairs": self._pairs}
+
+    def roll(self, batch: Batch) -> Array:
+        transactions, rows = batch.transactions, len(batch.transactions)
+        keys, partners = transactions.keys[:, self._column], transactions.keys[:, self._others]
+        both = np.concatenate([keys, batch.outcomes.keys[:, self._column]])
+        slots = self._own.slots(both, batch.watermark_before)
+        salts = 2 * np.arange(1, len(self._others) + 1, dtype=np.uint64) + 1
+        pairs = (keys[:, None] + partners * salts) * (partners != 0) * (keys[:, None] != 0)
+        pair_slots = self._pairs.slots(pairs.ravel(), batch.watermark_before)
+        out = np.full((rows, self._width), np.nan, np.float32)
+        rolling.roll_entities(
+            self._own.sums,
+            self._own.marks,
+            self._pairs.marks,
+            self._widths,
+            slots[:rows],
+            pair_slots.reshape(pairs.shape),
+            transactions.time,
+            batch.clock,
+            transactions.numbers[:, 0].copy() if self._priced else np.full(rows, np.nan, "f4"),
+            slots[rows:],
+            batch.outcomes.before,
+            batch.outcome_lines(),
+            out,
+        )
+        return out[:, self._kept]
+
+
+def entity_feature_names(settings: Settings, column: int) -> list[str | None]:
+    """A name for each column of the kernel, and `None` for those that say nothing here."""
+    others, priced = list(settings.fields.entities), settings.fields.amount is not None
+    entity, spans = others.pop(column), [spell_duration(span) for span in settings.features.spans]
+    longest = spans[-1]
+    names = [
+        ("hours since last transaction", True),
+        (f"known frauds in {longest}", True),
+        ("known frauds in a row", True),
+        ("hours since its run of frauds began", True),
+        ("hours since first known fraud", True),
+        ("hours since last known fraud", True),
+        (f"amount / mean in {longest}", priced),
+        (f"amount z-score in {longest}", priced),
+        ("amount / older mean", priced),
+    ]
+    for span in spans:
+        names += [
+            (f"transactions in {span}", True),
+            (f"known-fraud rate in {span}", True),
+            (f"mean amount in {span}", priced),
+            (f"mean amount in {span} / older mean", priced and span != longest),
+        ]
+    for other in others:
+        names += [(f"first time with this {other}", True), (f"hours since this {other}", True)]
+        names += [(f"distinct {other} in {span}", True) for span in spans]
+    return [f"{entity}: {name}" if wanted else None for name, wanted in names]
+
+
+class NominalStage:
+    """Each nominal value's share of the traffic and known-fraud rate, over the longest span."""
+
+    def __init__(self, settings: Settings) -> None:
+        span, self._first = settings.features.spans[-1], len(settings.fields.entities)
+        self._widths = np.array([span // BUCKETS])
+        # float64, since a common value's count outgrows float32. The first holds the overall sums.
+        self.tables = {
+            name: KeyedState(
+                np.empty((0, 1, 3, BUCKETS)), 2, IDLE_SPANS * span, settings.limits.categories
+            )
+            for name in [
+                "all traffic",
+                *(f"{field} values" for field in settings.fields.categorical),
+            ]
+        }
+
+    def roll(self, batch: Batch) -> Array:
+        transactions, rows = batch.transactions, len(batch.transactions)
+        keys = np.concatenate([transactions.keys, batch.outcomes.keys])[:, self._first :]
+        keys, lines = np.insert(keys, 0, 1, axis=1), batch.outcome_lines()
+        sums = np.full((len(self.tables), rows, 3), np.nan)
+        for table, column, out in zip(self.tables.values(), keys.T, sums, strict=True):
+            slots = table.slots(column, batch.watermark_before)
+            rolling.roll_values(
+                table.sums,
+                table.marks,
+                self._widths,
+                slots[:rows],
+                transactions.time,
+                batch.clock,
+                slots[rows:],
+                batch.outcomes.before,
+                lines,
+                out,
+            )
+        count, settled, frauds = sums.transpose(2, 0, 1)
+        prior = frauds[0] / np.maximum(settled[0], 1)
+        share = count[1:] / np.maximum(count[0], 1)
+        rate = (frauds[1:] + PRIOR_OUTCOMES * prior) / (settled[1:] + PRIOR_OUTCOMES)
+        return np.concatenate([share, rate]).T.astype(np.float32)

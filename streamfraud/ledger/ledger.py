@@ -1,0 +1,151 @@
+"""Rows as served, in arrival order, and the labels given to them."""
+
+from bisect import bisect_right
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from streamfraud.compiled import Array
+from streamfraud.durations import NEVER
+from streamfraud.events import LEGITIMATE, UNKNOWN, Transactions
+from streamfraud.ledger.log import Log, Shelf
+from streamfraud.settings import Settings
+
+UNSCORED = -1
+
+# `key` is the row's position plus 1. `time` ranks its labels. `since` is when its outcome last
+# changed, so that entity features can take it back from the right bucket.
+_JOINED = np.dtype([("key", "u8"), ("time", "i8"), ("since", "i8"), ("label", "i1")])
+
+
+class Ledger:
+    """`rows` holds what joining a label needs. The decisions and features lie beside it as tables.
+
+    A row ages from its `frontier`, the newest event time seen by its arrival. That never falls, so
+    the mature rows are simply those before the position `mature`.
+    """
+
+    def __init__(self, settings: Settings, shelf: Shelf) -> None:
+        keys = len(settings.fields.entities) + len(settings.fields.categorical)
+        row = [("key", "u8"), ("time", "i8"), ("frontier", "i8"), ("alert", "i1")]
+        self.rows = Log("rows", np.dtype([*row, ("keys", "u8", (keys,))]), shelf)
+        self.labels = Log("labels", _JOINED, shelf)
+        self.frontier, self.mature = NEVER, 0
+        self.shelf, self._settings = shelf, settings
+        self._served: list[pa.Table] = []
+
+    def is_new(self, transactions: Transactions) -> Array:
+        """Look among recent rows, and among those of the same date, however old."""
+        horizon = self.frontier - self._settings.limits.duplicate_horizon
+        times = np.sort(transactions.time)
+        segments = [
+            segment
+            for segment in (self.rows.segments if len(times) else [])
+            if segment.latest >= horizon
+            or (
+                segment.latest >= times[0]
+                and times.searchsorted(segment.earliest) < times.searchsorted(segment.latest + 1)
+            )
+        ]
+        first = np.zeros(len(transactions), bool)
+        first[np.unique(transactions.key, return_index=True)[1]] = True
+        return first & (self.rows.find(transactions.key, segments) < 0)
+
+    def admit(self, transactions: Transactions) -> Array:
+        """Open a row for each transaction, to be completed by `record`. Returns their frontiers."""
+        rows = np.empty(len(transactions), self.rows.dtype)
+        rows["key"], rows["time"] = transactions.key, transactions.time
+        rows["keys"], rows["alert"] = transactions.keys, UNSCORED
+        rows["frontier"] = np.maximum.accumulate(transactions.time).clip(self.frontier)
+        self.frontier = int(rows["frontier"].max(initial=self.frontier))
+        self.rows.append(rows)
+        return rows["frontier"]
+
+    def record(self, served: pa.Table) -> Array:
+        """Complete the rows last admitted. Returns each one's 1, 0 or UNSCORED."""
+        scored = served["score"].is_valid().to_numpy()
+        alerts = np.where(scored, served["alert"].to_numpy(), UNSCORED)
+        if len(served):
+            self.rows.tail["alert"][-len(served) :] = alerts
+            self._served.append(served)
+        return alerts
+
+    def advance(self, watermark: int) -> Array:
+        """The positions of the rows that mature by `watermark`."""
+        start, limit = self.mature, watermark - self._settings.labels.maturity
+        for first, part in self.rows.parts(start, self.rows.stop):
+            self.mature = max(start, first + bisect_right(part["frontier"], limit))
+            if self.mature < first + len(part):
+                break
+        return np.arange(start, self.mature)
+
+    def label_of(self, positions: Array) -> Array:
+        """Each row's latest label record, which says UNKNOWN if it has none."""
+        at = self.labels.find((positions + 1).astype(np.uint64))
+        records = np.zeros(len(positions), _JOINED)
+        records["label"], records["time"] = UNKNOWN, NEVER
+        records[at >= 0] = self.labels.take(at[at >= 0])
+        return records
+
+    def outcome_of(self, positions: Array) -> Array:
+        """The label, or what the lack of one means at the row's age."""
+        labels = self.label_of(positions)["label"]
+        if self._settings.labels.unlabelled == "legitimate":
+            labels[(labels == UNKNOWN) & (positions < self.mature)] = LEGITIMATE
+        return labels
+
+    def chunks(self, after: int) -> Iterator[tuple[int, Array]]:
+        """The runs of rows, each with its first position, that hold any dated after this time."""
+        for segment in self.rows.segments:
+            if segment.latest > after:
+                yield segment.first, self.rows.records(segment)
+        if self._served:
+            yield self.rows.sealed, self.rows.tail
+
+    def served(self, position: int) -> tuple[int, pa.Table]:
+        """The decisions and features of the run that holds this row, and its first position."""
+        for segment in self.rows.segments:
+            if position < segment.stop:
+                return segment.first, self.shelf.table(f"{segment.name}.parquet")
+        self._served = [pa.concat_tables(self._served).combine_chunks()]
+        return self.rows.sealed, self._served[0]
+
+    @property
+    def is_full(self) -> bool:
+        return max(len(self.rows.tail), len(self.labels.tail)) >= self._settings.ledger.segment_rows
+
+    def seal(self) -> None:
+        """Move full tails to the shelf, and forget the segments that are past the retention."""
+        rows, labels, size = self.rows, self.labels, self._settings.ledger.segment_rows
+        if len(rows.tail) >= size:
+            _, served = self.served(rows.sealed)
+            self.shelf.put_table(f"{rows.seal().name}.parquet", served)
+            self._served = []
+        if len(labels.tail) >= size:
+            labels.seal()
+        oldest = self.frontier - self._settings.retention
+        while rows.segments and rows.segments[0].stop <= self.mature:
+            if rows.segments[0].latest >= oldest:
+                break
+            del rows.segments[0]
+        labels.segments = [kept for kept in labels.segments if kept.greatest_key > rows.first]
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "rows": self.rows.state(),
+            "labels": self.labels.state(),
+            "served": [self.served(self.rows.sealed)[1]] if self._served else [],
+            "frontier": self.frontier,
+            "mature": self.mature,
+        }
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self.rows.restore(state["rows"])
+        self.labels.restore(state["labels"])
+        self._served, self.frontier, self.mature = (
+            state["served"],
+            state["frontier"],
+            state["mature"],
+        )

@@ -1,0 +1,1 @@
+"""Quality on mature rows, and drift in features, scores and errors."""

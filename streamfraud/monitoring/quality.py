@@ -1,0 +1,80 @@
+"""Precision, recall and F-measure of the alerts as served, over the newest mature rows."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from streamfraud.compiled import Array
+from streamfraud.durations import DAY
+from streamfraud.events import FRAUD, LEGITIMATE
+from streamfraud.settings import Settings
+
+_BUCKETS = 24
+
+
+@dataclass(frozen=True)
+class Confusion:
+    """A ratio with nothing to count is NaN, not 0."""
+
+    caught: float
+    false_alerts: float
+    missed: float
+    passed: float
+
+    @property
+    def precision(self) -> float:
+        return _ratio(self.caught, self.caught + self.false_alerts)
+
+    @property
+    def recall(self) -> float:
+        return _ratio(self.caught, self.caught + self.missed)
+
+    @property
+    def f_measure(self) -> float:
+        return _ratio(2 * self.caught, 2 * self.caught + self.false_alerts + self.missed)
+
+
+def _ratio(above: float, below: float) -> float:
+    return above / below if below else float("nan")
+
+
+class Quality:
+    """Counts by transaction time, in buckets of [unscored, passed, alerted] by [legitimate, fraud]."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._window, self._maturity = settings.window.span, settings.labels.maturity
+        self.span = min(self._window, max(settings.training.every, DAY))
+        self._width = max(self.span // _BUCKETS, 1)
+        self._counts: dict[int, Array] = {}
+
+    def count(self, time: Array, alert: Array, outcome: Array, sign: int) -> None:
+        known = (outcome == FRAUD) | (outcome == LEGITIMATE)
+        starts, bucket = np.unique(time[known] // self._width * self._width, return_inverse=True)
+        cells = np.bincount(
+            6 * bucket + 2 * alert[known] + 2 + outcome[known], None, 6 * len(starts)
+        )
+        for start, counts in zip(starts.tolist(), cells.reshape(-1, 3, 2), strict=True):
+            self._counts[start] = self._counts.get(start, 0) + sign * counts
+
+    def forget(self, watermark: int) -> None:
+        oldest = watermark - self._maturity - self._window
+        for start in [start for start in self._counts if start < oldest]:
+            del self._counts[start]
+
+    @property
+    def window_frauds(self) -> int:
+        return int(sum(counts[:, FRAUD].sum() for counts in self._counts.values()))
+
+    def confusion(self, watermark: int) -> Confusion:
+        oldest, total = watermark - self._maturity - self.span, np.zeros((3, 2))
+        for start, counts in self._counts.items():
+            total += counts * (start >= oldest)
+        _, (passed, missed), (false_alerts, caught) = total.tolist()
+        return Confusion(caught, false_alerts, missed, passed)
+
+    def state(self) -> dict[str, Any]:
+        return {"starts": list(self._counts), "counts": np.array(list(self._counts.values()))}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self._counts = dict(zip(state["starts"], state["counts"], strict=True))

@@ -1,0 +1,1 @@
+"""The F-race: candidates are scored block by block, and the clearly worse ones leave early."""

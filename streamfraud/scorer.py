@@ -1,0 +1,63 @@
+"""The half of the engine that holds entity state and the champion, and makes decisions."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from streamfraud.compiled import Array
+from streamfraud.durations import DAY, HOUR
+from streamfraud.events import DECISION, REASON, TIME, Rows, Transactions
+from streamfraud.features.layout import Layout
+from streamfraud.features.stages import Batch, EntityStage, NominalStage
+from streamfraud.settings import Settings
+from streamfraud.training.model import Model
+
+
+class Scorer:
+    def __init__(self, settings: Settings) -> None:
+        self._settings, self._names = settings, Layout(settings).names
+        self._stages: list[EntityStage | NominalStage] = [
+            EntityStage(settings, column) for column in range(len(settings.fields.entities))
+        ]
+        if settings.fields.categorical:
+            self._stages.append(NominalStage(settings))
+        self.tables = {name: table for s in self._stages for name, table in s.tables.items()}
+        self.champion: Model | None = None
+
+    def features(self, batch: Batch) -> Rows:
+        """Fold the batch into the state. Each row's features are as of its own arrival."""
+        transactions = batch.transactions
+        histories = [stage.roll(batch) for stage in self._stages]
+        columns = [transactions.numbers, self._calendar(transactions.time), *histories]
+        return Rows(np.ascontiguousarray(np.hstack(columns)), transactions.nominals)
+
+    def decide(self, transactions: Transactions, rows: Rows) -> pa.Table:
+        """The decisions, with the features that they were made on."""
+        count, champion = len(rows), self.champion
+        if champion:
+            scores = champion.score(rows)
+            alerts = champion.alerts(rows, scores)
+            reasons = champion.reasons(rows, alerts, self._settings.alerts.reasons)
+            verdicts = [scores, alerts, np.full(count, champion.card.id), reasons]
+        else:
+            reasons = pa.ListArray.from_arrays(np.zeros(count + 1, np.int32), pa.array([], REASON))
+            verdicts = [pa.nulls(count), np.zeros(count, bool), pa.nulls(count), reasons]
+        columns = [transactions.id, pa.array(transactions.time, TIME), *verdicts]
+        decisions = pa.table(columns, schema=DECISION)
+        return decisions.append_column("features", rows.to_struct(self._names))
+
+    def state(self) -> dict[str, Any]:
+        return {name: table.state() for name, table in self.tables.items()}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        for name, table in self.tables.items():
+            table.restore(state[name])
+
+    def _calendar(self, time: Array) -> Array:
+        """The hour, and the day from Monday as 0, in the schema's time zone."""
+        if (zone := self._settings.fields.timezone) != "UTC":
+            moments = pd.DatetimeIndex(time.view("M8[us]"), tz="UTC")
+            time = moments.tz_convert(zone).tz_localize(None).asi8
+        return np.column_stack([time % DAY // HOUR, (time // DAY + 3) % 7]).astype(np.float32)

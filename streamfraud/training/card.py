@@ -1,0 +1,61 @@
+"""A model's card: everything about it that is not an array, stored as JSON."""
+
+from msgspec import Struct
+
+
+class Recipe(Struct, frozen=True):
+    """What a race chooses. `history` is the newest share of the window that is trained on."""
+
+    strategy: str
+    ratio: float
+    max_features: int
+    min_leaf: int
+    history: float = 1.0
+
+
+class Line(Struct, frozen=True):
+    candidate: str
+    scores: list[float]
+    mean: float | None
+    left_at: int | None
+    reason: str | None
+
+
+class Heat(Struct, frozen=True):
+    """One F-race: of the strategies, or of variations on their winner."""
+
+    subject: str
+    metric: str
+    winner: str
+    blocks: int
+    evaluations: int
+    exhaustive: int
+    table: list[Line]
+
+
+class Gate(Struct, frozen=True):
+    passed: bool
+    reason: str
+
+
+class Card(Struct, frozen=True):
+    """Times are event times. `raced_frauds` is 0 until a race has had enough frauds to run."""
+
+    id: int
+    cause: str
+    trained_at: int
+    trained_through: int
+    raced_at: int
+    raced_frauds: int
+    raced_by: int | None
+    replaces: int | None
+    recipe: Recipe
+    rows: int
+    frauds: int
+    policy: str
+    threshold: float
+    held_out: dict[str, float]
+    gate: Gate
+    heats: list[Heat]
+    notes: list[str]
+    features: list[str]

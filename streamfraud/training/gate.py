@@ -1,0 +1,30 @@
+"""The promotion gate: a challenger replaces the champion unless it is clearly worse."""
+
+import numpy as np
+
+from streamfraud.compiled import Array
+from streamfraud.training.card import Gate
+from streamfraud.training.curve import Curve
+
+_LEAST_FRAUDS = 20
+_MARGIN = 0.02
+_RESAMPLES = 200
+
+
+def judge(
+    challenger: Array, champion: Array, fraud: Array, weight: Array, rng: np.random.Generator
+) -> Gate:
+    """Compare average precision on rows that neither model has trained on."""
+    if fraud.sum() < _LEAST_FRAUDS:
+        return Gate(True, f"only {fraud.sum()} held-out frauds to compare on")
+
+    def both(counts: Array) -> list[float]:
+        return [Curve.of(s, fraud, counts).average_precision() for s in (challenger, champion)]
+
+    new, old = both(weight)
+    figures = f"AP {new:.3f} against the champion's {old:.3f} on {fraud.sum()} held-out frauds"
+    if new >= old - _MARGIN:
+        return Gate(True, figures)
+    draws = [both(weight * rng.exponential(size=len(weight))) for _ in range(_RESAMPLES)]
+    behind = np.mean([ours < theirs - _MARGIN for ours, theirs in draws])
+    return Gate(bool(behind < 0.975), f"{figures}; clearly behind in {behind:.0%} of resamples")

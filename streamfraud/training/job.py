@@ -1,0 +1,167 @@
+"""One training job. The same job on the same ledger gives the same model."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from msgspec.structs import replace
+
+from streamfraud.balancing.strategies import STRATEGIES
+from streamfraud.compiled import Array
+from streamfraud.durations import DAY
+from streamfraud.errors import UntrainableError
+from streamfraud.features.layout import Layout
+from streamfraud.ledger.ledger import Ledger
+from streamfraud.monitoring.profile import Profile, watched_columns
+from streamfraud.settings import Settings
+from streamfraud.training.calibration import Calibration
+from streamfraud.training.card import Card, Gate, Heat, Recipe
+from streamfraud.training.curve import Curve
+from streamfraud.training.fitting import Encoding, Fitted, Prepared, recent_part
+from streamfraud.training.gate import judge
+from streamfraud.training.model import Model
+from streamfraud.training.policy import choose_threshold
+from streamfraud.training.window import Window, immature_window, mature_window
+
+_HELD_OUT_SHARE = 0.25
+_HELD_OUT_FRAUDS = 1000
+
+
+@dataclass(frozen=True)
+class Job:
+    """`latest` is the card of the last model trained, whether or not it became the champion."""
+
+    settings: Settings
+    id: int
+    now: int
+    cause: str
+    race: bool
+    champion: Model | None
+    latest: Card | None
+
+    def run(self, ledger: Ledger) -> Model:
+        settings = self.settings
+        start = self.now - settings.labels.maturity - settings.window.span
+        window = mature_window(ledger, start, settings.window.max_rows)
+        frauds = np.flatnonzero(window.fraud)
+        if len(frauds) < settings.training.min_frauds:
+            raise UntrainableError(f"the window holds only {len(frauds)} frauds")
+
+        # The threshold, the calibration and the gate need rows that a full-size forest has not
+        # seen. So a trial forest is fitted without the newest slice before the real one is.
+        held = min(int(len(frauds) * _HELD_OUT_SHARE), _HELD_OUT_FRAUDS)
+        cut = frauds[-held - 1] + 1
+        older, newest = window.take(slice(cut)), window.take(slice(cut, None))
+        if older.fraud.all() or newest.fraud.all():
+            raise UntrainableError("the window's legitimate rows are all at one end of it")
+        recipe, heats, notes = self._choose(window)
+        try:
+            trial, final = self._fit(older, recipe), self._fit(window, recipe)
+        except UntrainableError as error:
+            notes.append(f"{recipe.strategy} failed on the whole window ({error}); used none")
+            recipe = replace(recipe, strategy="none", history=1.0)
+            trial, final = self._fit(older, recipe), self._fit(window, recipe)
+
+        raw = trial.predict(newest.rows, settings.training.threads)
+        calibration = Calibration.fit(raw, newest.fraud, newest.weight)
+        scores = calibration(raw)
+        traffic, weight = scores, newest.weight
+        if settings.alerts.policy == "budget":
+            traffic, weight = self._traffic(ledger, final, calibration, scores, newest.weight)
+        per_day = window.weight.sum() * DAY / max(np.ptp(window.time), 1)
+        threshold = choose_threshold(settings.alerts, traffic, weight, per_day)
+        at_stake = newest.amounts if settings.alerts.policy == "cost" else 1
+
+        last, layout = self.latest, Layout(settings)
+        card = Card(
+            id=self.id,
+            cause=self.cause,
+            trained_at=self.now,
+            trained_through=int(window.time[-1]),
+            raced_at=last.raced_at if last and not self.race else self.now,
+            raced_frauds=last.raced_frauds if last and not self.race else len(frauds) * bool(heats),
+            raced_by=self.id if heats else last and last.raced_by,
+            replaces=self.champion.card.id if self.champion else None,
+            recipe=recipe,
+            rows=len(window),
+            frauds=len(frauds),
+            policy=settings.alerts.policy,
+            threshold=threshold,
+            held_out=_figures(newest, scores, scores * at_stake >= threshold),
+            gate=self._gate(newest, scores),
+            heats=heats,
+            notes=notes,
+            features=layout.names,
+        )
+        watched = watched_columns(layout, newest.rows.numbers, newest.keys)
+        reference = Profile.of(watched, newest.weight)
+        return Model(card, final.encoding, final.bins, final.forest, calibration, reference)
+
+    def _choose(self, window: Window) -> tuple[Recipe, list[Heat], list[str]]:
+        from streamfraud.training.race import Track, variations  # scipy.stats is slow to import.
+
+        training, race, layout = self.settings.training, self.settings.race, Layout(self.settings)
+        names = list(race.strategies or STRATEGIES)
+        features = len(Encoding.fit(window, layout).nominal)
+        count = max(round(features * (training.max_features or features**-0.5)), 1)
+        plain = incumbent = Recipe(names[0], training.ratio, count, training.min_leaf)
+        if self.latest and self.latest.recipe.strategy in names:
+            plain = incumbent = replace(plain, strategy=self.latest.recipe.strategy)
+            if race.tune and self.latest.raced_by:
+                incumbent = self.latest.recipe
+        if not self.race:
+            return incumbent, [], []
+        try:
+            track = Track(window, self.settings, layout, self.settings.seed + (self.id << 32))
+            field = {name: replace(plain, strategy=name) for name in [plain.strategy, *names]}
+            heats = [track.race("strategy", field)]
+            if race.tune:
+                field = dict(variations(field[heats[0].winner], features))
+                heats.append(track.race("tuning", field))
+        except UntrainableError as error:
+            return incumbent, [], [f"{error}; kept {incumbent.strategy}"]
+        return field[heats[-1].winner], heats, []
+
+    def _fit(self, window: Window, recipe: Recipe) -> Fitted:
+        training, rng = self.settings.training, np.random.default_rng([self.settings.seed, self.id])
+        prepared = Prepared(recent_part(window, recipe.history), Layout(self.settings))
+        forest = prepared.fit(recipe, training.trees, training.threads, rng)
+        return Fitted(prepared.encoding, prepared.bins, forest)
+
+    def _traffic(
+        self,
+        ledger: Ledger,
+        final: Fitted,
+        calibration: Calibration,
+        scores: Array,
+        weight: Array,
+    ) -> tuple[Array, Array]:
+        """A budget needs no labels, so it is set by the real forest on the newest traffic.
+
+        If that is less than a day's, the held-out scores make up the rest of the daily cycle.
+        """
+        try:
+            fresh = immature_window(ledger, self.now - 7 * DAY, self.settings.window.max_rows)
+        except UntrainableError:
+            return scores, weight
+        fresh_scores = calibration(final.predict(fresh.rows, self.settings.training.threads))
+        if np.ptp(fresh.time) >= DAY:
+            return fresh_scores, fresh.weight
+        return np.append(fresh_scores, scores), np.append(fresh.weight, weight)
+
+    def _gate(self, newest: Window, scores: Array) -> Gate:
+        if self.champion is None:
+            return Gate(True, "there is no champion")
+        unseen = newest.time > self.champion.card.trained_through
+        rows, rng = newest.take(unseen), np.random.default_rng([self.settings.seed, self.id])
+        return judge(scores[unseen], self.champion.score(rows.rows), rows.fraud, rows.weight, rng)
+
+
+def _figures(window: Window, scores: Array, alerts: Array) -> dict[str, float]:
+    frauds, caught = float(window.fraud.sum()), float((alerts & window.fraud).sum())
+    raised = float(window.weight @ alerts)
+    return {
+        "frauds": frauds,
+        "ap": Curve.of(scores, window.fraud, window.weight).average_precision(),
+        "f_measure": 2 * caught / (frauds + raised),
+        "alert_rate": raised / float(window.weight.sum()),
+    }

@@ -1,0 +1,38 @@
+"""When to train, and whether to race. All it remembers is on the last model's card."""
+
+from streamfraud.settings import Settings
+from streamfraud.training.card import Card
+
+_CHECKS_PER_PERIOD = 24
+
+
+def check_interval(settings: Settings) -> int:
+    """Training starts only at multiples of this, so the size of a batch cannot move it."""
+    return max(settings.training.every // _CHECKS_PER_PERIOD, 1)
+
+
+def plan(
+    settings: Settings, latest: Card | None, now: int, frauds: int, worsened_at: int
+) -> tuple[str, bool] | None:
+    """The cause of a training that is due, and whether it races. `frauds` are the window's."""
+    if frauds < settings.training.min_frauds:
+        return None
+    if latest is None:
+        return "first", True
+    tick = check_interval(settings)
+    since_training = (now // tick - latest.trained_at // tick) * tick
+    since_race = (now // tick - latest.raced_at // tick) * tick
+    if since_race >= settings.race.every:
+        return "schedule", True
+    if settings.race.on_drift and worsened_at > latest.raced_at and since_race >= settings.cooldown:
+        return "drift", True
+    # A young window fills fast, and what was chosen on a fraction of its frauds is soon stale.
+    race = frauds >= 4 * latest.raced_frauds
+    if since_training >= tick * _CHECKS_PER_PERIOD:
+        return "schedule", race
+    if frauds >= 2 * latest.frauds:
+        return "growth", race
+    # Drift is noticed on its first few frauds, which are too few to learn it well.
+    if latest.cause == "drift" and since_training >= settings.cooldown:
+        return "follow-up", race
+    return None

@@ -1,0 +1,86 @@
+"""Reads the sliding window out of the ledger, in memory bounded by `window.max_rows`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from streamfraud.compiled import Array
+from streamfraud.errors import UntrainableError
+from streamfraud.events import FRAUD, LEGITIMATE, Rows
+from streamfraud.ledger.ledger import Ledger
+
+
+@dataclass(frozen=True)
+class Window:
+    """Rows in time order. A row's `weight` is how many transactions it stands for."""
+
+    rows: Rows
+    time: Array
+    fraud: Array
+    weight: Array
+    keys: Array
+
+    def __len__(self) -> int:
+        return len(self.time)
+
+    def take(self, rows: Array | slice) -> "Window":
+        at = np.arange(len(self))[rows]
+        numbers, nominals = self.rows.numbers[rows], [v.take(at) for v in self.rows.nominals]
+        return Window(
+            Rows(numbers, nominals), self.time[at], self.fraud[at], self.weight[at], self.keys[at]
+        )
+
+    @property
+    def amounts(self) -> Array:
+        """What a fraud would cost, if the schema has an amount. A refund costs nothing."""
+        return np.nan_to_num(self.rows.numbers[:, 0]).clip(0).astype(np.float64)
+
+
+def mature_window(ledger: Ledger, after: int, max_rows: int) -> Window:
+    """Every fraud dated after this time, and a uniform sample of the legitimate rows."""
+
+    def classes(positions: Array) -> tuple[Array, Array]:
+        outcome, mature = ledger.outcome_of(positions), positions < ledger.mature
+        return mature & (outcome == FRAUD), mature & (outcome == LEGITIMATE)
+
+    return _read(ledger, after, max_rows, classes)
+
+
+def immature_window(ledger: Ledger, after: int, max_rows: int) -> Window:
+    """A sample of the newest traffic, which no model has trained on. Its labels are left out."""
+    return _read(ledger, after, max_rows, lambda at: (np.zeros(len(at), bool), at >= ledger.mature))
+
+
+def _read(
+    ledger: Ledger, after: int, max_rows: int, classes: Callable[[Array], tuple[Array, Array]]
+) -> Window:
+    def select(first: int, records: Array) -> tuple[Array, Array]:
+        frauds, others = classes(first + np.arange(len(records)))
+        return frauds & (records["time"] > after), others & (records["time"] > after)
+
+    counts = [np.sum(select(*chunk), axis=1) for chunk in ledger.chunks(after)]
+    frauds, others = np.sum(counts, axis=0) if counts else (0, 0)
+    if not others:
+        raise UntrainableError("the window holds no legitimate row")
+    share = min(max(max_rows - frauds, max_rows / 2) / others, 1)
+
+    features, records, fraud = [], [], []
+    for first, chunk in ledger.chunks(after):
+        is_fraud, is_other = select(first, chunk)
+        keep = is_fraud | (is_other & (chunk["key"] / 2.0**64 <= share))  # The key is a hash.
+        if keep.any():
+            features += ledger.served(first)[1]["features"].filter(keep).chunks
+            records.append(chunk[keep])
+            fraud.append(is_fraud[keep])
+    rows, is_fraud = np.concatenate(records), np.concatenate(fraud)
+    window = Window(
+        Rows.from_struct(pa.chunked_array(features)),
+        rows["time"],
+        is_fraud,
+        np.where(is_fraud, 1, 1 / share),
+        rows["keys"],
+    )
+    in_order = np.all(np.diff(window.time) >= 0)
+    return window if in_order else window.take(np.argsort(window.time, stable=True))

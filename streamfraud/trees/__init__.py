@@ -1,0 +1,1 @@
+"""Hellinger distance decision trees: binning, growing, bagging and the flat forest."""

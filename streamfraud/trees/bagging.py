@@ -1,0 +1,53 @@
+"""Grows a forest: one tree per seed, each on its own bootstrap sample."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from streamfraud.compiled import Array, in_threads
+from streamfraud.trees.binning import Bins
+from streamfraud.trees.forest import Forest
+from streamfraud.trees.growing import FEATURE, bootstrap, grow
+
+
+@dataclass(frozen=True)
+class Growth:
+    """`max_features` are drawn at each split (`None`: all). `min_leaf` is a sum of weights."""
+
+    max_features: int | None = None
+    min_leaf: float = 2
+    resample: bool = True
+    threads: int = 1
+
+
+def grow_forest(
+    bins: Bins, codes: Array, y: Array, weight: Array, seeds: Array, growth: Growth
+) -> Forest:
+    """`y` numbers the classes from 0. A tree depends on its seed alone, not on the threads."""
+    order = np.argsort(y, kind="stable")
+    class_starts = np.cumsum([0, *np.bincount(y, minlength=2)])
+    columns, weight = np.ascontiguousarray(codes[order].T), weight[order].astype(np.float64)
+    features = len(columns)
+
+    def grow_tree(seed: int) -> Forest:
+        nodes, totals, distances = grow(
+            columns,
+            bins.sizes,
+            bins.nominal,
+            class_starts,
+            weight * bootstrap(len(weight), seed) if growth.resample else weight,
+            min(growth.max_features or features, features),
+            float(growth.min_leaf),
+            seed + 1,
+        )
+        laplace = (totals[:, 1:] + 1) / (totals.sum(axis=1, keepdims=True) + totals.shape[1])
+        # Like the criterion, a split's importance counts each class equally, however rare.
+        reach = (totals / np.maximum(totals[0], 1e-300)).mean(axis=1)
+        importances = np.bincount(nodes[:, FEATURE], reach * distances**2, features)
+        return Forest(nodes, laplace, np.zeros(1, np.uint32), importances)
+
+    return Forest.join(in_threads(grow_tree, seeds.tolist(), growth.threads))
+
+
+def draw_seeds(rng: np.random.Generator, trees: int) -> Array:
+    return rng.integers(2**62, size=trees)
