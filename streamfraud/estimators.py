@@ -20,7 +20,8 @@ class HellingerBaggingClassifier(ClassifierMixin, BaseEstimator):  # type: ignor
 
     NaN is a missing value. A DataFrame's category and text columns are nominal.
 
-    >>> model = HellingerBaggingClassifier(random_state=0).fit([[0], [1], [8], [9]] * 5, [0, 0, 1, 1] * 5)
+    >>> X, y = [[0], [1], [8], [9]] * 5, [0, 0, 1, 1] * 5
+    >>> model = HellingerBaggingClassifier(random_state=0).fit(X, y)
     >>> model.predict([[2], [7]]).tolist()
     [0, 1]
     """

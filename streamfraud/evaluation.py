@@ -13,7 +13,7 @@ _MONDAY = 4 * DAY  # The first after the epoch.
 
 
 def evaluate(rows: pd.DataFrame, top_k: int) -> dict[str, Any]:
-    """`rows` has `time`, `score`, `alert` and `fraud`, and may have `amount`, `card` and `incumbent`.
+    """`rows` has `time`, `score`, `alert`, `fraud`, and perhaps `amount`, `card` and `incumbent`.
 
     The incumbent is judged on the same rows, and given as many alerts as were raised on them.
     """
@@ -58,7 +58,7 @@ def _with_weeks(rows: pd.DataFrame, top_k: int) -> dict[str, Any]:
 
 
 def _card_precision(rows: pd.DataFrame, top_k: int) -> float:
-    """The share of each day's k riskiest cards that had a fraud that day, averaged over the days."""
+    """The share of each day's k riskiest cards that had a fraud that day, averaged over days."""
     card = rows["card"].to_numpy() if "card" in rows else np.arange(len(rows))
     days = rows.groupby([rows["time"].to_numpy() // DAY, card], sort=False)[
         ["score", "fraud"]

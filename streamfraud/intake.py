@@ -1,6 +1,6 @@
 """Maps the user's fields to transactions and labels, the same way for a file and for a topic.
 
-A reason for rejecting a row names the field and never repeats the value, which may be a card number.
+A reason for rejecting a row names the field and never the value, which may be a card number.
 """
 
 import numpy as np
@@ -84,7 +84,7 @@ class Intake:
         words = pc.utf8_lower(as_text(column))
         spelling = pc.index_in(words, pa.array(list(_SPELLINGS))).fill_null(-1).to_numpy()
         problems.note((spelling < 0) & ~_is_gap(words), f"{field} is not true, false, 1 or 0")
-        return np.array([*_SPELLINGS.values(), UNKNOWN], np.int8)[spelling]
+        return np.array([*_SPELLINGS.values(), UNKNOWN], np.int8).take(spelling)
 
     def numbers(self, column: pa.ChunkedArray, field: str, problems: Problems) -> pa.Array:
         values, unread = _as_numbers(column)

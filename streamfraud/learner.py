@@ -1,4 +1,4 @@
-"""The half of the engine that keeps the ledger, watches quality and drift, and says when to train."""
+"""The half of the engine that keeps the ledger, watches quality and drift, and starts training."""
 
 from collections import Counter
 from typing import Any
@@ -62,9 +62,10 @@ class Learner:
         self.quality.forget(self.watermark)
         self.drift.observe_outcomes(rows["alert"], verdicts.now, self.watermark)
         self.drift.observe_scores(served["score"].to_numpy(), self.watermark)
-        expected = model and Expectation(
-            model.reference, model.card.held_out["alert_rate"], model.card.trained_through
-        )
+        expected = None
+        if model:
+            rate = model.card.held_out["alert_rate"]
+            expected = Expectation(model.reference, rate, model.card.trained_through)
         keys = batch.transactions.keys
         for time, name in self.inputs.observe(numbers, keys, batch.clock, alerts, expected):
             self.drift.note(time, f"feature {name}")

@@ -49,7 +49,7 @@ class Ordering:
         self._covered = -1
 
     def release(self, poll: int, ends: dict[str, int], now_s: float) -> Release:
-        """`ends` were asked for after poll `poll`, so they include every label written before it."""
+        """`ends` were asked for after poll `poll`, so they cover every label written before it."""
         # Against the ends from before the poll: a live partition always has something newer.
         behind = [p for p in self.transactions.values() if not p.is_read(p.end)]
         for name, partition in self.partitions.items():

@@ -1,4 +1,4 @@
-"""Trains in a spawned, low-priority process. A forked one would inherit the Kafka clients' locks."""
+"""Trains in a spawned, low-priority process. A forked one would inherit the clients' locks."""
 
 import multiprocessing
 import os

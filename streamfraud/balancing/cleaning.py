@@ -1,7 +1,7 @@
 """A training set, and the rules that drop its borderline rows.
 
-No rule needs all pairs: a legitimate row is dropped only if frauds are among its nearest, and frauds
-are few. Each search runs once, however many candidates of a race ask for it.
+No rule needs all pairs: a legitimate row is dropped only if frauds are among its nearest, and
+frauds are few. Each search runs once, however many candidates of a race ask for it.
 """
 
 from dataclasses import dataclass, field
@@ -53,7 +53,8 @@ class TrainingSet:
         rival, distance = (column[partner, 0] for column in self.nearest_frauds)
         linked = ~self.fraud[partner] & (rival == self.frauds)
         partner, rival, distance = partner[linked], rival[linked], distance[linked]
-        return partner[self.space.outnumbered(partner, self.legitimate, rival, distance, 1)]
+        nearest = self.space.outnumbered(partner, self.legitimate, rival, distance, 1)
+        return np.asarray(partner[nearest])
 
     @cached_property
     def contradicted(self) -> Array:

@@ -1,4 +1,4 @@
-"""Exact nearest-neighbour searches. Of two rows equally far, the one with the lower index is nearer.
+"""Exact nearest-neighbour searches. Of two rows equally far, the earlier is the nearer.
 
 Distances are summed directly. The shortcut through a matrix product cancels digits, and so reorders
 close neighbours and separates identical rows.

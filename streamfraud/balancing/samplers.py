@@ -1,6 +1,6 @@
 """Steps that turn one sample of a training set into another.
 
-`ratio` is the wanted number of frauds per legitimate row. A sample that has reached it is left alone.
+`ratio` is the wanted number of frauds per legitimate row. A sample that has it is left alone.
 """
 
 from collections.abc import Callable

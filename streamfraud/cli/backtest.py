@@ -72,7 +72,7 @@ def print_summary(summary: dict[str, Any], settings: Settings) -> None:
         )
         return
     results.print(
-        f"Of {summary['evaluated']:,} scored with a known outcome, {summary['frauds']:,} were fraud."
+        f"Of {summary['evaluated']:,} scored and settled, {summary['frauds']:,} were fraud."
         f" {summary['alerts']:,} alerts caught {summary['caught']:,}.\n"
     )
     sides = {"streamfraud": summary} | {k: summary[k] for k in ["incumbent"] if k in summary}

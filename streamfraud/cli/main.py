@@ -1,12 +1,11 @@
-"""Every command's name, flags and help. The work is in the modules beside this one."""
+"""Gathers the commands, and turns failures into messages and exit codes."""
 
 import errno
 import sys
-from pathlib import Path
-from typing import Annotated
 
 import typer
 
+from streamfraud.cli.flags import history, live, showing, tables
 from streamfraud.errors import FatalError, UserError
 
 app = typer.Typer(
@@ -15,63 +14,8 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,  # They would print local variables, secrets among them.
 )
-
-File = Annotated[Path, typer.Argument(help="Transactions: CSV, Parquet or JSON Lines.")]
-Config = Annotated[Path, typer.Option(help="The TOML config.")]
-Labels = Annotated[
-    Path | None, typer.Option(help="A separate file of labels, in place of schema.label.")
-]
-
-
-@app.command()
-def demo(
-    out: Annotated[Path | None, typer.Option(help="Keep the results in this folder.")] = None,
-) -> None:
-    """Watch the engine learn a simulated stream, suffer a change, race and recover."""
-    from streamfraud.cli.demo import demo
-
-    demo(out)
-
-
-@app.command()
-def backtest(
-    file: File,
-    config: Config,
-    out: Annotated[Path, typer.Option(help="The folder for the results and the workspace.")],
-    labels: Labels = None,
-) -> None:
-    """Replay history through the engine, and say what it would have caught."""
-    from streamfraud.cli.backtest import backtest
-
-    backtest(file, config, out, labels)
-
-
-@app.command()
-def run(
-    config: Config,
-    accept_gap: Annotated[
-        bool, typer.Option("--accept-gap", help="Go on although the workspace and Kafka disagree.")
-    ] = False,
-) -> None:
-    """Score a Kafka topic, learning from its labels, until SIGTERM."""
-    from streamfraud.cli.run import run
-
-    run(config, accept_gap)
-
-
-@app.command()
-def replay(
-    file: File,
-    config: Config,
-    rate: Annotated[
-        float | None, typer.Option(min=0.001, help="Transactions a second; default: flat out.")
-    ] = None,
-    labels: Labels = None,
-) -> None:
-    """Send a file's transactions to Kafka, and its labels when they fall due."""
-    from streamfraud.cli.replay import replay
-
-    replay(file, config, rate, labels)
+for commands in (showing, history, live, tables):
+    app.add_typer(commands.app)
 
 
 def main() -> None:

@@ -38,6 +38,10 @@ class Segment:
 class Log:
     """Records have at least a `key`, never 0, and a `time`. Positions count from the first ever."""
 
+    _buffer: Array
+    _newest: Array
+    _index: KeyIndex
+
     def __init__(self, name: str, dtype: np.dtype[Any], shelf: Shelf) -> None:
         self._name, self.dtype, self._shelf = name, dtype, shelf
         self.segments: list[Segment] = []

@@ -40,7 +40,7 @@ def _ratio(above: float, below: float) -> float:
 
 
 class Quality:
-    """Counts by transaction time, in buckets of [unscored, passed, alerted] by [legitimate, fraud]."""
+    """Per bucket of transaction time: [unscored, passed, alerted] by [legitimate, fraud]."""
 
     def __init__(self, settings: Settings) -> None:
         self._window, self._maturity = settings.window.span, settings.labels.maturity

@@ -11,7 +11,7 @@ _REMEMBERED = 4096
 
 
 class ShiftDetector:
-    """Keeps its latest values: they show which way a change went, and restore it after a restart."""
+    """Keeps its latest values: they show which way a change went, and outlive a restart."""
 
     def __init__(self) -> None:
         self.reset()

@@ -1,4 +1,4 @@
-"""The race's two tests. Scores have a line per block and a column per survivor; higher is better."""
+"""The race's two tests, on a line of scores per block and a column per survivor."""
 
 import numpy as np
 from scipy import stats

@@ -79,7 +79,7 @@ class Job:
             trained_through=int(window.time[-1]),
             raced_at=last.raced_at if last and not self.race else self.now,
             raced_frauds=last.raced_frauds if last and not self.race else len(frauds) * bool(heats),
-            raced_by=self.id if heats else last and last.raced_by,
+            raced_by=self.id if heats else last.raced_by if last else None,
             replaces=self.champion.card.id if self.champion else None,
             recipe=recipe,
             rows=len(window),

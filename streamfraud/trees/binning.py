@@ -46,13 +46,16 @@ class Bins:
 
     def encode(self, X: Array) -> Array:
         codes = np.empty(X.shape, np.uint8 if self.sizes.max() <= 256 else np.uint32)
-        _encode(np.require(X, requirements="CW"), self.edges, self.starts, self.nominal, codes)
+        _encode(
+            np.require(X, requirements=["C", "W"]), self.edges, self.starts, self.nominal, codes
+        )
         return codes
 
     def is_sound(self, features: int) -> bool:
         """Whether every search stays in bounds. The kernel does not check."""
         return bool(
-            (self.edges.dtype, self.starts.dtype, self.nominal.dtype) == ("f8", "i8", "?")
+            [a.dtype.name for a in (self.edges, self.starts, self.nominal)]
+            == ["float64", "int64", "bool"]
             and (self.starts.shape, self.nominal.shape) == ((features + 1,), (features,))
             and (self.starts[0], self.edges.shape) == (0, (self.starts[-1],))
             and np.all(self.starts[1:] >= self.starts[:-1])
@@ -64,7 +67,7 @@ def _cuts(classes: list[Array], limit: int) -> Array:
     distinct = ordered[np.flatnonzero(np.diff(ordered, prepend=-np.inf))].astype(np.float64)
     gaps = np.arange(len(distinct) - 1)
     if len(gaps) > limit:
-        chosen = []
+        chosen: list[Array] = []
         classes = sorted((column for column in classes if len(column)), key=len)
         for done, column in enumerate(classes):  # What a small class cannot use goes to the rest.
             share = (limit - sum(map(len, chosen))) // (len(classes) - done)

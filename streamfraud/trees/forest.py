@@ -63,7 +63,7 @@ class Forest:
     def is_sound(self, features: int) -> bool:
         """Whether every walk stays in bounds and ends. The kernels check neither."""
         nodes, count = self.nodes, len(self.nodes)
-        if (nodes.dtype, self.roots.dtype, self.values.dtype) != (np.uint32, np.uint32, np.float64):
+        if not nodes.dtype == self.roots.dtype == np.uint32 or self.values.dtype != np.float64:
             return False
         if nodes.shape != (count, 4) or self.values.shape != (count, 1) or self.roots.ndim != 1:
             return False
@@ -104,7 +104,7 @@ def _add_leaves(codes: Array, nodes: Array, values: Array, roots: Array, sums: A
                     to = _step(codes, first + i, nodes, at)
                     places[i], walking[still] = to, i
                     still += np.uint64(to != at)
-                left = np.int64(still)
+                left = int(np.int64(still))
             for output in range(values.shape[1]):
                 for i in range(rows):
                     sums[first + i, output] += values[places[i], output]

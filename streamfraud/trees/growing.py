@@ -106,7 +106,7 @@ def _left_sides(histogram: Array, present: Array, found: int, nominal: bool, lef
 def _best(
     left: Array, candidates: int, totals: Array, min_leaf: float, sizes: Array, overlaps: Array
 ) -> tuple[int, float]:
-    """The candidate whose classes overlap least, one against the rest. Distance² = 2 - 2·overlap."""
+    """The candidate of least overlap, one class against the rest. Distance² = 2 - 2·overlap."""
     total = 0.0
     for j in range(candidates):
         sizes[j], overlaps[j] = 0.0, 2.0

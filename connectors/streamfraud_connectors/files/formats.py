@@ -1,4 +1,4 @@
-"""Yields the named columns of a file, a batch at a time, with whatever types the file gives them."""
+"""Yields the named columns of a file, a batch at a time, with the types that the file gives."""
 
 from collections.abc import Iterator, Sequence
 from itertools import islice

@@ -134,7 +134,7 @@ class Clients:
             cause = failure.error or error
             if isinstance(cause, _REFUSALS) or "CERTIFICATE_VERIFY_FAILED" in str(cause):
                 raise UserError(
-                    f"Kafka at {self._servers} cannot be trusted or refused the credentials: {cause}"
+                    f"Kafka at {self._servers} is not trusted or refused the credentials: {cause}"
                 ) from None
             raise StreamError(f"cannot reach Kafka at {self._servers}: {cause}") from None
         finally:

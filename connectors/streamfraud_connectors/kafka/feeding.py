@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -53,7 +54,7 @@ def replay(
         count = pc.sum(pc.less_equal(waiting["time"], until), min_count=0).as_py()
         due, waiting = waiting[:count], waiting[count:]
         for part in map(pa.table, due.to_batches(_BURST)):
-            clients.within(lambda p=part: send(kafka.labels, p["id"], _label_records(p)))  # type: ignore[misc]
+            clients.within(partial(send, kafka.labels, part["id"], _label_records(part)))
         return int(count)
 
     def send_transactions(rows: pa.Table) -> None:

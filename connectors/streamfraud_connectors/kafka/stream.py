@@ -1,7 +1,7 @@
 """One connection to Kafka, with one transaction per batch.
 
 The daemon assigns itself every partition. It never joins its group, so nothing rebalances and a
-restart waits for no session to expire. Its transactional id, the group's name, fences a predecessor.
+restart waits for no session to expire. Its transactional id, the group, fences a predecessor.
 """
 
 import time
@@ -176,7 +176,7 @@ class KafkaStream:
         return self._kafka.dead_letters, value, key, [(k, v.encode()) for k, v in facts.items()]
 
     def _throttle(self, watermark: int, waiting_labels: int) -> None:
-        """Stop reading a partition that is far ahead of the others, so that memory stays bounded."""
+        """Stop reading a partition that is far ahead of the others, to keep memory bounded."""
         held, ordering = self._inbox.held(), self._ordering
         backlog = any(not p.is_read(p.end) for p in ordering.transactions.values())
         crowded = backlog and 2 * waiting_labels >= self._settings.limits.waiting_labels

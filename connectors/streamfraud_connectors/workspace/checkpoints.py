@@ -28,7 +28,7 @@ def engine_keys(settings: Settings) -> dict[str, Any]:
 
 
 class Checkpoints:
-    """Checkpoint N is followed by journal N. Two are kept, so the older can stand in for the newer."""
+    """Checkpoint N is followed by journal N. Two are kept: the older stands in for the newer."""
 
     def __init__(
         self, folder: Path, settings: Settings, shelf: FolderShelf, models: ModelFolder

@@ -53,7 +53,7 @@ def append(path: Path, step: Step, served: pa.Table, position: Position) -> None
 
 
 def read(paths: list[Path]) -> Iterator[Entry]:
-    """Stop at an entry that is cut off or damaged. Whether it mattered, Kafka's offsets will tell."""
+    """Stop at an entry that is cut off or damaged. Kafka's offsets tell whether it mattered."""
     for path in paths:
         size = path.stat().st_size
         with path.open("rb") as file:

@@ -1,0 +1,5 @@
+"""Commands on a plain table."""
+
+import typer
+
+app = typer.Typer()
