@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from streamfraud.compiled import Array
 from streamfraud.durations import NEVER
-from streamfraud.events import Step
+from streamfraud.events import FRAUD, Step
 from streamfraud.features.layout import Layout
 from streamfraud.features.stages import Batch
 from streamfraud.ledger.joining import Joiner, Verdicts
@@ -60,6 +60,8 @@ class Learner:
         self.quality.count(rows["time"], rows["alert"], verdicts.was, -1)
         self.quality.count(rows["time"], rows["alert"], verdicts.now, 1)
         self.quality.forget(self.watermark)
+        outcomes = batch.outcomes
+        self.quality.delays.observe((outcomes.clock - outcomes.time)[outcomes.now == FRAUD])
         self.drift.observe_outcomes(rows["alert"], verdicts.now, self.watermark)
         self.drift.observe_scores(served["score"].to_numpy(), self.watermark)
         expected = None

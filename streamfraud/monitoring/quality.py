@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from streamfraud.compiled import Array
-from streamfraud.durations import DAY
+from streamfraud.durations import DAY, HOUR, SECOND
 from streamfraud.events import FRAUD, LEGITIMATE
 from streamfraud.settings import Settings
 
@@ -39,6 +39,22 @@ def _ratio(above: float, below: float) -> float:
     return above / below if below else float("nan")
 
 
+class LabelDelays:
+    """A histogram of the event time from a fraud to its label. The last count is of all beyond."""
+
+    bounds_s = np.array([1, 6, 24, 3 * 24, 7 * 24, 14 * 24, 30 * 24, 60 * 24, 90 * 24]) * (
+        HOUR / SECOND
+    )
+
+    def __init__(self) -> None:
+        self.counts, self.sum_s = np.zeros(len(self.bounds_s) + 1, np.int64), 0.0
+
+    def observe(self, delays: Array) -> None:
+        seconds = delays.clip(0) / SECOND
+        self.counts += np.bincount(self.bounds_s.searchsorted(seconds), minlength=len(self.counts))
+        self.sum_s += float(seconds.sum())
+
+
 class Quality:
     """Per bucket of transaction time: [unscored, passed, alerted] by [legitimate, fraud]."""
 
@@ -47,6 +63,7 @@ class Quality:
         self.span = min(self._window, max(settings.training.every, DAY))
         self._width = max(self.span // _BUCKETS, 1)
         self._counts: dict[int, Array] = {}
+        self.delays = LabelDelays()
 
     def count(self, time: Array, alert: Array, outcome: Array, sign: int) -> None:
         known = (outcome == FRAUD) | (outcome == LEGITIMATE)
@@ -65,6 +82,10 @@ class Quality:
     @property
     def window_frauds(self) -> int:
         return int(sum(counts[:, FRAUD].sum() for counts in self._counts.values()))
+
+    def cohort(self, watermark: int) -> tuple[int, int]:
+        """The least and the greatest age of the rows that `confusion` counts."""
+        return self._maturity, self._maturity + self.span
 
     def confusion(self, watermark: int) -> Confusion:
         oldest, total = watermark - self._maturity - self.span, np.zeros((3, 2))
