@@ -9,15 +9,25 @@ from streamfraud.trees.binning import Bins
 from streamfraud.trees.forest import Forest
 from streamfraud.trees.growing import FEATURE, bootstrap, grow
 
+CRITERIA = ("hellinger", "gain_ratio")
+
 
 @dataclass(frozen=True)
 class Growth:
-    """`max_features` are drawn at each split (`None`: all). `min_leaf` is a sum of weights."""
+    """`max_features` are drawn at each split (`None`: all). `min_leaf` is a sum of weights.
+
+    Weights count as rows, here and in the leaves' Laplace estimates, so their scale matters.
+    """
 
     max_features: int | None = None
     min_leaf: float = 2
     resample: bool = True
     threads: int = 1
+    criterion: str = "hellinger"
+
+    def __post_init__(self) -> None:
+        if self.criterion not in CRITERIA:
+            raise ValueError(f"criterion must be one of {CRITERIA}, not {self.criterion!r}")
 
 
 def grow_forest(
@@ -27,10 +37,10 @@ def grow_forest(
     order = np.argsort(y, kind="stable")
     class_starts = np.cumsum([0, *np.bincount(y, minlength=2)])
     columns, weight = np.ascontiguousarray(codes[order].T), weight[order].astype(np.float64)
-    features = len(columns)
+    features, hellinger = len(columns), growth.criterion == "hellinger"
 
     def grow_tree(seed: int) -> Forest:
-        nodes, totals, distances = grow(
+        nodes, totals, gains = grow(
             columns,
             bins.sizes,
             bins.nominal,
@@ -39,11 +49,12 @@ def grow_forest(
             min(growth.max_features or features, features),
             float(growth.min_leaf),
             seed + 1,
+            None if hellinger else True,
         )
         laplace = (totals[:, 1:] + 1) / (totals.sum(axis=1, keepdims=True) + totals.shape[1])
-        # Like the criterion, a split's importance counts each class equally, however rare.
-        reach = (totals / np.maximum(totals[0], 1e-300)).mean(axis=1)
-        importances = np.bincount(nodes[:, FEATURE], reach * distances**2, features)
+        # Like its criterion, a Hellinger split's importance counts each class equally.
+        mass = totals / np.maximum(totals[0] if hellinger else totals[0].mean(), 1e-300)
+        importances = np.bincount(nodes[:, FEATURE], mass.mean(axis=1) * gains, features)
         return Forest(nodes, laplace, np.zeros(1, np.uint32), importances)
 
     return Forest.join(in_threads(grow_tree, seeds.tolist(), growth.threads))

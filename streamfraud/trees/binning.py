@@ -64,7 +64,7 @@ class Bins:
 
 def _cuts(classes: list[Array], limit: int) -> Array:
     ordered = np.sort(np.concatenate(classes))
-    distinct = ordered[np.flatnonzero(np.diff(ordered, prepend=-np.inf))].astype(np.float64)
+    distinct = np.append(ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]]).astype(np.float64)
     gaps = np.arange(len(distinct) - 1)
     if len(gaps) > limit:
         chosen: list[Array] = []
@@ -77,7 +77,8 @@ def _cuts(classes: list[Array], limit: int) -> Array:
             chosen.append(np.unique(above))
         gaps = np.unique(np.concatenate(chosen).clip(0, len(gaps) - 1))
     low, high = distinct[gaps], distinct[gaps + 1]
-    middle = low / 2 + high / 2
+    with np.errstate(invalid="ignore"):  # Between the two infinities.
+        middle = low / 2 + high / 2
     return np.where(middle < high, middle, low)
 
 

@@ -98,35 +98,46 @@ def _left_sides(histogram: Array, present: Array, found: int, nominal: bool, lef
             left[label, j] = total
         if twice:
             for j in range(1, found - 1):
-                left[label, found + j - 1] = left[label, j] - left[label, 0]
-    return 2 * found - 2 if twice and found > 1 else found
+                left[label, found + j - 2] = left[label, j] - left[label, 0]
+    return found if nominal else 2 * found - 3 if twice else found - 1
 
 
 @kernel
-def _best(
-    left: Array, candidates: int, totals: Array, min_leaf: float, sizes: Array, overlaps: Array
-) -> tuple[int, float]:
-    """The candidate of least overlap, one class against the rest. Distance² = 2 - 2·overlap."""
+def _distances(left: Array, sizes: Array, count: int, totals: Array, gains: Array) -> None:
+    """Each candidate's squared Hellinger distance, for the class that it best sets apart."""
     total = 0.0
-    for j in range(candidates):
-        sizes[j], overlaps[j] = 0.0, 2.0
     for label in range(len(totals)):
         total += totals[label]
-        for j in range(candidates):
-            sizes[j] += left[label, j]
     for label in range(1 if len(totals) == 2 else len(totals)):
         ours, others = totals[label], total - totals[label]
         if ours > 0 and others > 0:
-            scale = 1 / np.sqrt(ours * others)
-            for j in range(candidates):
+            scale = 2 / np.sqrt(ours * others)
+            for j in range(count):
                 a, b = left[label, j], sizes[j] - left[label, j]
                 overlap = np.sqrt(abs(a * b)) + np.sqrt(abs((ours - a) * (others - b)))
-                overlaps[j] = min(overlaps[j], overlap * scale)
-    winner, least = -1, 2.0
-    for j in range(candidates):
-        if overlaps[j] < least and min_leaf <= sizes[j] <= total - min_leaf:
-            winner, least = j, overlaps[j]
-    return winner, least
+                gains[j] = max(gains[j], 2 - overlap * scale)
+
+
+@kernel
+def _entropy(part: float, whole: float) -> float:
+    """The information, in bits, of `part` being `whole` less the rest; weighted by `whole`."""
+    rest = whole - part
+    if part <= 0 or rest <= 0:
+        return 0.0
+    return float(part * np.log2(whole / part) + rest * np.log2(whole / rest))
+
+
+@kernel
+def _information(left: Array, sizes: Array, count: int, totals: Array, gains: Array) -> None:
+    """Each candidate's information gain: what knowing the class tells of the side, and back."""
+    total = 0.0
+    for label in range(len(totals)):
+        total += totals[label]
+    for j in range(count):
+        gain = _entropy(sizes[j], total)
+        for label in range(len(totals)):
+            gain -= _entropy(left[label, j], totals[label])
+        gains[j] = max(gain / total, 0.0)
 
 
 @kernel
@@ -134,8 +145,8 @@ def _test(present: Array, found: int, winner: int, nominal: bool, heavy: bool) -
     """A candidate's lowest and highest code. Gaps that training never saw take the heavy side."""
     if nominal:
         return present[winner], present[winner]
-    if winner >= found:
-        winner -= found - 1
+    if winner >= found - 1:
+        winner -= found - 2
         low = 1
     else:
         low = 0 if heavy or present[0] == 0 else 1
@@ -173,15 +184,20 @@ def grow(
     max_features: int,
     min_leaf: float,
     seed: int,
+    gain_ratio: bool | None,
 ) -> tuple[Array, Array, Array]:
-    """Return each node's test, its weight in each class, and its split's Hellinger distance.
+    """Return each node's test, its weight in each class, and its split's gain.
+
+    The gain is the squared Hellinger distance if `gain_ratio` is None, which compiles the other
+    criterion away. Otherwise it is the information gain, and as in C4.5 each feature offers its
+    split of most gain, and the best ratio wins among the offers of at least average gain.
 
     `codes` has a line per feature, and its rows are sorted by class. A node holds one span of
     `rows` per class, so counting never looks up a label.
     """
     classes, most = len(class_starts) - 1, 2 * len(weight) + 1
     rows, weights = np.empty(len(weight) + 1, np.uint32), np.empty(len(weight) + 1, np.float64)
-    nodes, distances = np.empty((most, 4), np.uint32), np.empty(most, np.float64)
+    nodes, worth = np.empty((most, 4), np.uint32), np.empty(most, np.float64)
     spans, totals = np.empty((most, classes, 2), np.int64), np.empty((most, classes), np.float64)
     used = 0
     for label in range(classes):
@@ -198,22 +214,24 @@ def grow(
     state, lanes = np.full(1, seed, np.uint64), np.empty(LANES, np.int64)
     histograms, marks = np.zeros((LANES, classes, widest)), np.zeros(widest // 64 + 1, np.uint64)
     present, left = np.empty(widest + 1, np.int64), np.empty((classes, 2 * widest), np.float64)
-    left_sizes, overlaps = np.empty(2 * widest, np.float64), np.empty(2 * widest, np.float64)
+    left_sizes, gains = np.empty(2 * widest, np.float64), np.empty(2 * widest, np.float64)
     spare, stack = np.empty((2, used + 1), np.float64), np.empty(most, np.int64)
+    tests, offers = np.empty((max_features, 4), np.uint32), np.empty((max_features, 2), np.float64)
+    lefts = np.empty((max_features, classes), np.float64)
 
     stack[0], waiting, count = 0, 1, 1
     while waiting:
         waiting -= 1
         at = stack[waiting]
         node, span, total, mixed = nodes[at], spans[at], 0.0, 0
-        node[FEATURE], node[LOW], node[WIDTH], node[CHILD], distances[at] = 0, 0, ANY_CODE, at, 0
+        node[FEATURE], node[LOW], node[WIDTH], node[CHILD], worth[at] = 0, 0, ANY_CODE, at, 0
         for label in range(classes):
             total += totals[at, label]
             mixed += span[label, 1] > span[label, 0]
         if mixed < 2 or total < 2 * min_leaf:
             continue
 
-        least, drawn, tried = 2.0, 0, 0
+        drawn, tried, summed = 0, 0, 0.0
         while tried < max_features and drawn < len(order):
             wanted = min(LANES, len(order) - drawn)
             for lane in range(LANES):
@@ -231,27 +249,49 @@ def grow(
                 candidates = _left_sides(histogram, present, found, nominal[feature], left)
                 if lane >= wanted or tried == max_features or found < 2:
                     continue
-                winner, overlap = _best(
-                    left, candidates, totals[at], min_leaf, left_sizes, overlaps
-                )
-                tried += winner >= 0  # A feature that cannot split the node uses up no draw.
-                if overlap < least:
-                    heavy = 2 * left_sizes[winner] >= total
-                    low, high = _test(present, found, winner, nominal[feature], heavy)
-                    node[FEATURE], node[LOW], node[WIDTH], least = feature, low, high - low, overlap
-                    for label in range(classes):
-                        totals[count, label] = left[label, winner]
-        if least == 2.0:
+                for j in range(candidates):
+                    left_sizes[j], gains[j] = 0.0, 0.0
+                for label in range(classes):
+                    for j in range(candidates):
+                        left_sizes[j] += left[label, j]
+                if gain_ratio is None:
+                    _distances(left, left_sizes, candidates, totals[at], gains)
+                else:
+                    _information(left, left_sizes, candidates, totals[at], gains)
+                winner, gain = -1, -1.0
+                for j in range(candidates):
+                    if gains[j] > gain and min_leaf <= left_sizes[j] <= total - min_leaf:
+                        winner, gain = j, gains[j]
+                if winner < 0:  # A feature that cannot split the node uses up no draw.
+                    continue
+                heavy = 2 * left_sizes[winner] >= total
+                low, high = _test(present, found, winner, nominal[feature], heavy)
+                tests[tried, FEATURE], tests[tried, LOW] = feature, low
+                tests[tried, WIDTH], offers[tried, 0], offers[tried, 1] = high - low, gain, gain
+                if gain_ratio is not None:
+                    offers[tried, 1] *= total / max(_entropy(left_sizes[winner], total), 1e-300)
+                for label in range(classes):
+                    lefts[tried, label] = left[label, winner]
+                tried, summed = tried + 1, summed + gain
+        best = -1
+        for j in range(tried):
+            enough = offers[j, 0] >= summed / tried * (1 - 1e-9)
+            if enough and (best < 0 or offers[j, 1] > offers[best, 1]):
+                best = j
+        if best < 0:
             continue
 
-        node[CHILD], distances[at] = count, np.sqrt(max(2 - 2 * least, 0.0))
+        for column in range(CHILD):
+            node[column] = tests[best, column]
+        node[CHILD], worth[at] = count, offers[best, 0]
         for label in range(classes):
             start, stop = span[label, 0], span[label, 1]
             cut = _partition(codes[node[FEATURE]], node, start, stop, rows, weights, spare)
             spans[count, label, 0], spans[count, label, 1] = start, cut
             spans[count + 1, label, 0], spans[count + 1, label, 1] = cut, stop
+            totals[count, label] = max(lefts[best, label], 0.0) if cut > start else 0.0
             rest = totals[at, label] - totals[count, label]
             totals[count + 1, label] = max(rest, 0.0) if stop > cut else 0.0
         stack[waiting], stack[waiting + 1] = count + 1, count
         waiting, count = waiting + 2, count + 2
-    return nodes[:count].copy(), totals[:count].copy(), distances[:count].copy()
+    return nodes[:count].copy(), totals[:count].copy(), worth[:count].copy()
