@@ -119,7 +119,7 @@ class Labels(Section):
 
 class Window(Section):
     span: Duration = 28 * DAY
-    max_rows: int = Field(300_000, ge=100)
+    max_rows: int = Field(150_000, ge=100)
 
 
 class Training(Section):

@@ -12,14 +12,15 @@ from streamfraud.events import FRAUD, LEGITIMATE
 
 BUCKETS = 8
 IDLE_SPANS = 2  # A key untouched for this many longest spans starts afresh.
+SPIKE = 3  # An amount of more than this many times the entity's usual one is a spike.
 
 # A key's sums, per span and bucket. Nominal values have the first three. One count of distinct
 # partners follows for each other entity.
-COUNT, SETTLED, FRAUDS, PRICED, AMOUNT, SQUARES, PARTNERS = range(7)
+COUNT, SETTLED, FRAUDS, PRICED, AMOUNT, SQUARES, SPIKES, PARTNERS = range(8)
 
 # A key's times. Nominal values and pairs have the first two.
-TOUCHED, LATEST, LAST_SEEN, FIRST_FRAUD, LAST_FRAUD, RUN_START, RUN_LENGTH = range(7)
-ENTITY_MARKS = 7
+TOUCHED, LATEST, LAST_SEEN, FIRST_FRAUD, LAST_FRAUD, RUN_START, RUN_LENGTH, LAST_SPIKE = range(8)
+ENTITY_MARKS = 8
 
 
 @kernel
@@ -176,8 +177,11 @@ def roll_entities(
         row[0], marks[LAST_SEEN] = _hours(time, marks[LAST_SEEN]), max(marks[LAST_SEEN], time)
         _describe_frauds(sums, marks, time, row[1:])
         old_mean = _describe_amount(sums, latest, widths[-1], amount, row[6:])
-        column = 9
+        spike = (row[6] if np.isnan(row[8]) else row[8]) > SPIKE
+        row[9], column = _hours(time, marks[LAST_SPIKE]), 10
+        marks[LAST_SPIKE] = max(marks[LAST_SPIKE], time if spike else NEVER)
         for span in range(spans):
+            row[column + 4] = _total(sums, span, SPIKES) / max(_total(sums, span, PRICED), 1)
             at = _bucket(latest, widths[span], time)
             if at >= 0:
                 sums[span, COUNT, at] += 1
@@ -185,11 +189,12 @@ def roll_entities(
                     sums[span, PRICED, at] += 1
                     sums[span, AMOUNT, at] += amount
                     sums[span, SQUARES, at] += amount * amount
+                    sums[span, SPIKES, at] += spike
             mean = _ratio(_total(sums, span, AMOUNT), _total(sums, span, PRICED))
             row[column] = _total(sums, span, COUNT)
             row[column + 1] = _total(sums, span, FRAUDS) / max(_total(sums, span, SETTLED), 1)
             row[column + 2], row[column + 3] = mean, _ratio(mean, old_mean)
-            column += 4
+            column += 5
         for other in range(pair_slots.shape[1]):
             if pair_slots[i, other] >= 0:
                 pair = pair_marks[pair_slots[i, other]]

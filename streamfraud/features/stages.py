@@ -87,6 +87,7 @@ def entity_feature_names(settings: Settings, column: int) -> list[str | None]:
         (f"amount / mean in {longest}", priced),
         (f"amount z-score in {longest}", priced),
         ("amount / older mean", priced),
+        ("hours since last amount spike", priced),
     ]
     for span in spans:
         names += [
@@ -94,6 +95,7 @@ def entity_feature_names(settings: Settings, column: int) -> list[str | None]:
             (f"known-fraud rate in {span}", True),
             (f"mean amount in {span}", priced),
             (f"mean amount in {span} / older mean", priced and span != longest),
+            (f"share of amount spikes in {span}", priced),
         ]
     for other in others:
         names += [(f"first time with this {other}", True), (f"hours since this {other}", True)]

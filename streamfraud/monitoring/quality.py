@@ -42,9 +42,7 @@ def _ratio(above: float, below: float) -> float:
 class LabelDelays:
     """A histogram of the event time from a fraud to its label. The last count is of all beyond."""
 
-    bounds_s = np.array([1, 6, 24, 3 * 24, 7 * 24, 14 * 24, 30 * 24, 60 * 24, 90 * 24]) * (
-        HOUR / SECOND
-    )
+    bounds_s = np.array([HOUR, 6 * HOUR, *DAY * np.array([1, 3, 7, 14, 30, 60, 90])]) / SECOND
 
     def __init__(self) -> None:
         self.counts, self.sum_s = np.zeros(len(self.bounds_s) + 1, np.int64), 0.0
@@ -83,14 +81,14 @@ class Quality:
     def window_frauds(self) -> int:
         return int(sum(counts[:, FRAUD].sum() for counts in self._counts.values()))
 
-    def cohort(self, watermark: int) -> tuple[int, int]:
-        """The least and the greatest age of the rows that `confusion` counts."""
-        return self._maturity, self._maturity + self.span
+    def cohort(self, watermark: int) -> tuple[float, float]:
+        """The least and the greatest age of the rows that `confusion` counts, or NaN for none."""
+        if not (starts := self._newest(watermark)):
+            return float("nan"), float("nan")
+        return max(watermark - max(starts) - self._width, self._maturity), watermark - min(starts)
 
     def confusion(self, watermark: int) -> Confusion:
-        oldest, total = watermark - self._maturity - self.span, np.zeros((3, 2))
-        for start, counts in self._counts.items():
-            total += counts * (start >= oldest)
+        total = sum((self._counts[start] for start in self._newest(watermark)), np.zeros((3, 2)))
         _, (passed, missed), (false_alerts, caught) = total.tolist()
         return Confusion(caught, false_alerts, missed, passed)
 
@@ -99,3 +97,6 @@ class Quality:
 
     def restore(self, state: dict[str, Any]) -> None:
         self._counts = dict(zip(state["starts"], state["counts"], strict=True))
+
+    def _newest(self, watermark: int) -> list[int]:
+        return [start for start in self._counts if start >= watermark - self._maturity - self.span]

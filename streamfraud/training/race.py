@@ -43,8 +43,8 @@ class Track:
         self._predictions: dict[tuple[Recipe, int], Array] = {}
         self._prepared: dict[tuple[int, float], tuple[Prepared, Array]] = {}
 
-    def race(self, subject: str, field: dict[str, Recipe]) -> Heat:
-        """Of candidates that tie, the first wins."""
+    def race(self, subject: str, field: dict[str, Recipe], favour_first: bool = False) -> Heat:
+        """The first candidate wins a tie. If favoured, it wins unless it has been dropped."""
         race, ranked = self._settings.race, range(1, len(self._blocks))
         result = frace(
             lambda name, block: self.evaluate(field[name], block),
@@ -57,18 +57,13 @@ class Track:
             Line(e.candidate, e.scores, e.mean if e.scores else None, e.left_at, e.reason)
             for e in result.table
         ]
-        most = len(field) * len(ranked)
-        return Heat(
-            subject, race.metric, result.winner, result.blocks, result.evaluations, most, table
-        )
+        first, most = next(iter(field)), len(field) * len(ranked)
+        winner = first if favour_first and first in result.survivors else result.winner
+        return Heat(subject, race.metric, winner, result.blocks, result.evaluations, most, table)
 
     def evaluate(self, recipe: Recipe, block: int) -> float:
-        metric, alerts, rows = (
-            self._settings.race.metric,
-            self._settings.alerts,
-            self._blocks[block],
-        )
-        window, scores = self._window, self._predict(recipe, block)
+        metric, alerts = self._settings.race.metric, self._settings.alerts
+        window, rows, scores = self._window, self._blocks[block], self._predict(recipe, block)
         fraud, weight = window.fraud[rows], window.weight[rows]
         if fraud.all() or not fraud.any():
             return float("nan")
@@ -96,10 +91,8 @@ class Track:
         if (recipe, block) not in self._predictions:
             prepared, codes = self._prepare(block, recipe.history)
             # Candidates share their random numbers, so those that do the same thing tie.
-            rng, threads = (
-                np.random.default_rng([self._seed, block]),
-                self._settings.training.threads,
-            )
+            rng = np.random.default_rng([self._seed, block])
+            threads = self._settings.training.threads
             forest = prepared.fit(recipe, self._settings.race.trees, threads, rng)
             self._predictions[recipe, block] = forest.predict(codes, threads)[:, 0]
         return self._predictions[recipe, block]
