@@ -157,7 +157,9 @@ class Broker:
             "sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512",
         }
         for name in ("listener.name.sasl", "listener.name.sasltls"):
-            config[f"{name}.plain.sasl.jaas.config"] = f'{_PLAIN} required user_{USER}="{PASSWORD}";'
+            config[f"{name}.plain.sasl.jaas.config"] = (
+                f'{_PLAIN} required user_{USER}="{PASSWORD}";'
+            )
             for bits in (256, 512):
                 config[f"{name}.scram-sha-{bits}.sasl.jaas.config"] = f"{_SCRAM} required;"
         return config
