@@ -116,7 +116,7 @@ class Job:
             heats = [track.race("strategy", field)]
             if race.tune:
                 field = dict(variations(field[heats[0].winner], features))
-                heats.append(track.race("tuning", field, favour_first=True))
+                heats.append(track.race("tuning", field))
         except UntrainableError as error:
             return incumbent, [], [f"{error}; kept {incumbent.strategy}"]
         return field[heats[-1].winner], heats, []

@@ -43,8 +43,11 @@ class Track:
         self._predictions: dict[tuple[Recipe, int], Array] = {}
         self._prepared: dict[tuple[int, float], tuple[Prepared, Array]] = {}
 
-    def race(self, subject: str, field: dict[str, Recipe], favour_first: bool = False) -> Heat:
-        """The first candidate wins a tie. If favoured, it wins unless it has been dropped."""
+    def race(self, subject: str, field: dict[str, Recipe]) -> Heat:
+        """The first candidate is the incumbent, and wins unless the race drops it.
+
+        Among survivors the best mean is mostly luck, and each change of recipe unsettles the scores.
+        """
         race, ranked = self._settings.race, range(1, len(self._blocks))
         result = frace(
             lambda name, block: self.evaluate(field[name], block),
@@ -58,7 +61,7 @@ class Track:
             for e in result.table
         ]
         first, most = next(iter(field)), len(field) * len(ranked)
-        winner = first if favour_first and first in result.survivors else result.winner
+        winner = first if first in result.survivors else result.winner
         return Heat(subject, race.metric, winner, result.blocks, result.evaluations, most, table)
 
     def evaluate(self, recipe: Recipe, block: int) -> float:
