@@ -1,0 +1,67 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from streamfraud.durations import DAY, NEVER
+from streamfraud.monitoring.drift import DriftLog
+from streamfraud.monitoring.shifts import ShiftDetector
+from streamfraud.simulator import START
+from tests.streams import Run, configured, simulated
+
+
+def after(frame, day):
+    return frame["time"] >= pd.Timestamp(START + day * DAY, unit="us", tz="UTC")
+
+
+def test_a_steady_stream_raises_nothing(steady):
+    assert not steady.engine.learner.drift.incidents
+    assert not steady.engine.learner.inputs.readings.alarms
+
+
+def test_two_steps_in_a_feature_are_two_incidents_and_start_no_training(steady, tmp_path):
+    frame = steady.frame[~after(steady.frame, 32)].copy()
+    frame["km_from_home"] *= 1 + 3 * after(frame, 22) + 12 * after(frame, 28)
+    run = Run(frame, steady.settings, tmp_path)
+    incidents = run.engine.learner.drift.incidents
+    days = [(time - START) // DAY for time, name in incidents if name == "feature km_from_home"]
+    assert days == [22, 28]
+    assert [card.trained_at for card in run.cards] == [
+        card.trained_at for card in steady.cards if card.trained_at < START + 32 * DAY
+    ]
+
+
+def test_euros_to_cents_sets_off_two_alarms_before_any_label(steady, tmp_path):
+    frame = steady.frame[~after(steady.frame, 25.5)].copy()
+    frame["amount"] *= np.where(after(frame, 24.5), 100, 1)
+    alarms = Run(frame, steady.settings, tmp_path).engine.learner.inputs.readings.alarms
+    assert {("amount", "distribution"), ("alerts", "alert rate")} <= set(alarms)
+
+
+def test_a_field_that_goes_missing_is_an_alarm(tmp_path):
+    frame = simulated(14)
+    frame["channel"] = frame["channel"].mask(after(frame, 12.5))
+    alarms = Run(frame, configured(), tmp_path).engine.learner.inputs.readings.alarms
+    assert alarms == [("channel", "missing")]
+
+
+def test_a_nan_does_not_disable_adwin():
+    values = np.repeat([0.0, np.nan, 1.0], [500, 1, 500])
+    assert ShiftDetector().update(values) == [(0, 1)]
+
+
+@pytest.mark.parametrize(("before", "later", "worse"), [(0.2, 0.8, True), (0.8, 0.2, False)])
+def test_only_more_misses_call_for_a_race(before, later, worse):
+    log, rng = DriftLog(), np.random.default_rng(0)
+    missed = rng.random(1000) < np.repeat([before, later], 500)
+    log.observe_outcomes((~missed).astype(np.int8), np.ones(1000), now=5)
+    assert log.worsened_at == (5 if worse else NEVER)
+
+
+def test_scores_that_jump_are_an_incident_but_not_after_a_swap():
+    for swap, incidents in [(False, [(1, "scores")]), (True, [])]:
+        log = DriftLog()
+        log.observe_scores(np.full(50_000, 0.01), now=0)
+        if swap:
+            log.champion_changed()
+        log.observe_scores(np.full(50_000, 0.1), now=1)
+        assert (list(log.incidents), log.worsened_at) == (incidents, NEVER)

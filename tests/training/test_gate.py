@@ -1,0 +1,20 @@
+import numpy as np
+import pytest
+
+from streamfraud.training.gate import judge
+
+
+def passes(seed, ours, theirs, frauds=100):
+    rng, fraud = np.random.default_rng(seed), np.arange(2000) < frauds
+    challenger, champion = (rng.normal(size=2000) + skill * fraud for skill in (ours, theirs))
+    return judge(challenger, champion, fraud, np.ones(2000), rng).passed
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_only_a_clearly_worse_challenger_is_held_back(seed):
+    assert passes(seed, 3, 1) and passes(seed, 3, 3)
+    assert not passes(seed, 1, 3)
+
+
+def test_a_few_frauds_prove_nothing():
+    assert passes(0, 1, 3, frauds=5)
