@@ -1,141 +1,142 @@
-"""Runs a backtest into a folder: the workspace, scores.parquet and summary.json."""
+"""Runs a backtest into a folder: the workspace, scores.parquet, summary.json and report.html."""
 
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from tempfile import TemporaryFile
+from typing import IO, Any
 
 import msgspec
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from streamfraud.backtest import backtest
 from streamfraud.compiled import Array
-from streamfraud.durations import spell_time
+from streamfraud.durations import NEVER
 from streamfraud.engine import Engine
 from streamfraud.errors import UntrainableError
-from streamfraud.evaluation import evaluate
-from streamfraud.events import DECISION, FRAUD, LEGITIMATE, UNKNOWN, Transactions, keyed
+from streamfraud.events import DECISION, LABEL, LEGITIMATE, UNKNOWN, Transactions, keyed
 from streamfraud.hashing import hash_ids
 from streamfraud.intake import Intake
 from streamfraud.ports import Position
 from streamfraud.settings import Settings
 from streamfraud.training.card import Card
 from streamfraud_connectors.files.history import INCUMBENT, History
+from streamfraud_connectors.report.settled import Batch, Settled, card_keys
+from streamfraud_connectors.report.summary import summarise
 from streamfraud_connectors.workspace.archive import atomic
-from streamfraud_connectors.workspace.folder import for_backtest
+from streamfraud_connectors.workspace.folder import Workspace, for_backtest
 
+SCORES, SUMMARY, REPORT = "scores.parquet", "summary.json", "report.html"
 _ROW_GROUP = 262_144
 
 Watcher = Callable[[pa.Table | Card | UntrainableError], None]
 
 
 def run_backtest(
-    history: History, settings: Settings, secret: str, out: Path, watch: Watcher
+    history: History,
+    settings: Settings,
+    secret: str,
+    out: Path,
+    watch: Watcher,
+    *,
+    report: bool = True,
 ) -> dict[str, Any]:
-    intake = Intake(settings, secret)
-    facts: list[pd.DataFrame] = []
-    labels: list[Array] = []
-
-    def batches() -> Iterator[tuple[Transactions, Array]]:
-        for table, given in history.chunks:
-            transactions = intake.transactions(table)
-            facts.append(_facts(transactions, table, settings))
-            labels.append(keyed(given))
-            yield transactions, labels[-1]
-
-    with for_backtest(out, settings, secret) as workspace:
-        engine, cards = Engine(settings, workspace.shelf), []
-        with atomic(out / "scores.parquet") as file, pq.ParquetWriter(file, DECISION) as scores:
-            waiting = DECISION.empty_table()
-            for event in backtest(engine, workspace.models, batches()):
-                watch(event)
-                if isinstance(event, Card):
-                    cards.append(event)
-                elif isinstance(event, pa.Table):
-                    waiting = pa.concat_tables([waiting, event.select(DECISION.names)])
-                    if len(waiting) >= _ROW_GROUP or waiting["id"].num_chunks > 1000:
-                        scores.write_table(waiting)
-                        waiting = DECISION.empty_table()
-            scores.write_table(waiting)
-        workspace.checkpoints.checkpoint(engine, Position())
-
-        rows = pd.concat(facts, ignore_index=True)
-        rows = _judged(rows, np.concatenate(labels), out / "scores.parquet", settings, history)
-        counts, drift = engine.take_counts(), engine.learner.drift.incidents
+    with for_backtest(out, settings, secret) as workspace, TemporaryFile(dir=out) as spool:
+        for name in (SUMMARY, REPORT):  # An earlier run's must not outlive its workspace.
+            (out / name).unlink(missing_ok=True)
+        truth = _Truth(settings, spool)
+        run = _replay(truth.noting(history, Intake(settings, secret)), workspace, watch)
+        pa.default_memory_pool().release_unused()
+        settled = Settled.of(truth.judge(out / SCORES, history.labelled_until))
         summary = {
-            "transactions": counts["decisions"],
-            "duplicates": counts["duplicates"],
+            "transactions": run.counts["decisions"],
+            "duplicates": run.counts["duplicates"],
             "rejected": history.rejected.total(),
             "rejections": dict(history.rejected),
-            "labels_joined": counts["labels joined"],
-            **evaluate(rows, settings.alerts.top_k),
-            "top_k": settings.alerts.top_k,
-            "models": [describe(card) for card in cards],
-            "races": [_race(card) for card in cards if card.heats],
-            "drift": [{"time": spell_time(time), "signal": signal} for time, signal in drift],
+            "labels_joined": run.counts["labels joined"],
+            **summarise(settled, settings, run.cards, workspace.models.champion(), run.drift),
         }
-        with atomic(out / "summary.json") as file:
+        with atomic(out / SUMMARY) as file:
             file.write(msgspec.json.format(msgspec.json.encode(summary)) + b"\n")
+        if report:
+            from streamfraud_connectors.report.page import write_report  # matplotlib is slow.
+
+            write_report(summary, settings, out / REPORT)
     return summary
 
 
-def describe(card: Card) -> dict[str, Any]:
-    return {
-        "model": card.id,
-        "trained_at": spell_time(card.trained_at),
-        "cause": card.cause,
-        **msgspec.to_builtins(card.recipe),
-        "rows": card.rows,
-        "frauds": card.frauds,
-        "policy": card.policy,
-        "threshold": card.threshold,
-        "held_out": card.held_out,
-        "promoted": card.gate.passed,
-        "gate": card.gate.reason,
-        "notes": card.notes,
-    }
+@dataclass(frozen=True)
+class _Run:
+    """What is kept of the engine, whose memory is needed for judging its scores."""
+
+    cards: list[Card]
+    counts: Counter[str]
+    drift: list[tuple[int, str]]
 
 
-def _race(card: Card) -> dict[str, Any]:
-    facts = {"model": card.id, "time": spell_time(card.trained_at), "cause": card.cause}
-    return facts | {"winner": card.heats[0].winner, "heats": msgspec.to_builtins(card.heats)}
+def _replay(
+    batches: Iterable[tuple[Transactions, Array]], workspace: Workspace, watch: Watcher
+) -> _Run:
+    engine, cards = Engine(workspace.settings, workspace.shelf), []
+    with atomic(workspace.path / SCORES) as file, pq.ParquetWriter(file, DECISION) as scores:
+        waiting = DECISION.empty_table()
+        for event in backtest(engine, workspace.models, batches):
+            watch(event)
+            if isinstance(event, Card):
+                cards.append(event)
+            elif isinstance(event, pa.Table):
+                waiting = pa.concat_tables([waiting, event.select(DECISION.names)])
+                if len(waiting) >= _ROW_GROUP or waiting["id"].num_chunks > 1000:
+                    scores.write_table(waiting)
+                    waiting = DECISION.empty_table()
+        scores.write_table(waiting)
+    workspace.checkpoints.checkpoint(engine, Position())
+    return _Run(cards, engine.take_counts(), list(engine.learner.drift.incidents))
 
 
-def _facts(transactions: Transactions, table: pa.Table, settings: Settings) -> pd.DataFrame:
-    columns = {"key": transactions.key}
-    if settings.fields.amount:
-        columns["amount"] = table[settings.fields.amount].to_numpy()
-    if settings.fields.entities:
-        cards = transactions.keys[:, 0]
-        columns["card"] = np.where(cards == 0, transactions.key, cards)
-    if settings.fields.incumbent:
-        columns["incumbent"] = table[INCUMBENT].to_numpy()
-    return pd.DataFrame(columns)
+class _Truth:
+    """All that the files say of each transaction, however late. It waits on disk until the end."""
 
+    def __init__(self, settings: Settings, spool: IO[bytes]) -> None:
+        self._settings, self._spool, fields = settings, spool, settings.fields
+        kinds = [("amount", "f8"), ("card", "u8"), ("incumbent", "f8")]
+        given = [fields.amount, fields.entities, fields.incumbent]
+        self._facts = [kind for kind, present in zip(kinds, given, strict=True) if present]
+        self._dtype = np.dtype([("key", "u8"), *self._facts])
+        self._labels = [np.array([(0, NEVER, UNKNOWN)], LABEL)]  # Sorts before every real key.
 
-def _judged(
-    facts: pd.DataFrame, labels: Array, scores: Path, settings: Settings, history: History
-) -> pd.DataFrame:
-    """The scored rows whose outcome the files give, however late."""
-    served = pq.ParquetFile(scores).iter_batches(columns=["id", "time", "score", "alert"])
-    rows = pd.concat(
-        pd.DataFrame(
-            {
-                "key": hash_ids(batch["id"]),
-                "time": batch["time"].cast(pa.int64()),
-                "score": batch["score"].to_numpy(zero_copy_only=False),
-                "alert": batch["alert"],
-            }
-        ).dropna()
-        for batch in served
-    )
-    latest = pd.DataFrame(labels).sort_values("time", kind="stable").drop(columns="time")
-    rows = rows.merge(facts.drop_duplicates("key"), on="key")
-    label = rows["key"].map(latest.drop_duplicates("key", keep="last").set_index("key")["label"])
-    label = label.fillna(LEGITIMATE if settings.labels.unlabelled == "legitimate" else UNKNOWN)
-    known = label.isin([FRAUD, LEGITIMATE])
-    if history.labelled_until is not None:
-        known &= rows["time"] <= history.labelled_until
-    return rows.assign(fraud=label == FRAUD)[known]
+    def noting(self, history: History, intake: Intake) -> Iterator[tuple[Transactions, Array]]:
+        fields = self._settings.fields
+        for table, labels in history.chunks:
+            transactions = intake.transactions(table)
+            facts = np.empty(len(table), self._dtype)
+            facts["key"] = transactions.key
+            if fields.amount:
+                facts["amount"] = table[fields.amount].to_numpy()
+            if fields.entities:
+                facts["card"] = card_keys(transactions.keys, transactions.key)
+            if fields.incumbent:
+                facts["incumbent"] = table[INCUMBENT].to_numpy()
+            self._spool.write(facts.tobytes())
+            self._labels.append(keyed(labels))
+            yield transactions, self._labels[-1]
+
+    def judge(self, scores: Path, labelled_until: int | None) -> Iterator[Batch]:
+        """Of a repeated id, the first transaction counts, and the latest label."""
+        self._spool.seek(0)
+        facts, labels = np.fromfile(self._spool, self._dtype), np.concatenate(self._labels)
+        order = np.argsort(facts["key"], stable=True)
+        labels = labels[np.lexsort((labels["time"], labels["key"]))]
+        fact_keys, label_keys = facts["key"][order], labels["key"].copy()
+        default = LEGITIMATE if self._settings.labels.unlabelled == "legitimate" else UNKNOWN
+        for batch in pq.ParquetFile(scores).iter_batches():
+            keys = hash_ids(batch["id"])
+            label = labels[label_keys.searchsorted(keys, "right") - 1]
+            outcome = np.where(label["key"] == keys, label["label"], default)
+            if labelled_until is not None:
+                outcome[batch["time"].cast(pa.int64()).to_numpy() > labelled_until] = UNKNOWN
+            own = facts[order[fact_keys.searchsorted(keys)]]
+            yield pa.table(batch), outcome, {name: own[name] for name, _ in self._facts}

@@ -16,7 +16,7 @@ from streamfraud.settings import Settings
 from streamfraud.simulator import CONFIG, START, Simulator
 from streamfraud.training.card import Card
 from streamfraud_connectors.files.history import History
-from streamfraud_connectors.results import run_backtest
+from streamfraud_connectors.results import REPORT, run_backtest
 from streamfraud_connectors.simulated import simulated_chunks
 
 _DAYS = 60
@@ -71,9 +71,12 @@ def demo(out: Path | None) -> None:
     results.print(f"{_DAYS} simulated days of card payments. Chargebacks come up to 3 days late.")
     results.print("Each bar is the F-measure of two days' alerts.\n")
     with TemporaryDirectory(prefix="streamfraud-") as scratch:
-        summary = run_backtest(History(chunks(), 0), settings, "", out or Path(scratch), narrator)
+        history, folder = History(chunks(), 0), out or Path(scratch)
+        summary = run_backtest(history, settings, "", folder, narrator, report=bool(out))
     narrator.end_line()
     results.print()
     print_summary(summary, settings)
     if out:
-        results.print(f"\nScores, summary and workspace are in {out}")
+        results.print(f"\nOpen {out / REPORT}. Scores, summary and workspace are beside it.")
+    else:
+        results.print("\nFor a report with charts, run: streamfraud demo --out demo")

@@ -5,14 +5,47 @@ from typing import Annotated
 
 import typer
 
+from streamfraud.cli.flags import Config
+
 app = typer.Typer()
 
 
 @app.command()
 def demo(
     out: Annotated[Path | None, typer.Option(help="Keep the results in this folder.")] = None,
+    serve: Annotated[
+        bool, typer.Option("--serve", help="Keep running in real time, and serve metrics.")
+    ] = False,
+    host: Annotated[str, typer.Option(help="With --serve: the address.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="With --serve: the port.")] = 9464,
 ) -> None:
     """Watch the engine learn a simulated stream, suffer a change, race and recover."""
-    from streamfraud.cli.demo import demo
+    if serve:
+        from streamfraud.cli.simulate import serve_demo
 
-    demo(out)
+        serve_demo(out, host, port)
+    else:
+        from streamfraud.cli.demo import demo
+
+        demo(out)
+
+
+@app.command()
+def report(
+    folder: Annotated[Path, typer.Argument(help="A backtest's folder, or a daemon's workspace.")],
+    out: Annotated[
+        Path | None, typer.Option(help="The file to write; default: report.html in the folder.")
+    ] = None,
+) -> None:
+    """Draw a workspace's results as one HTML page. Its daemon may be running."""
+    from streamfraud.cli.report import report
+
+    report(folder, out)
+
+
+@app.command()
+def simulate(config: Config) -> None:
+    """Send simulated payments and their late labels to Kafka in real time, until SIGTERM."""
+    from streamfraud.cli.simulate import simulate
+
+    simulate(config)

@@ -1,0 +1,1 @@
+"""From settled decisions to a summary, and from a summary to report.html."""

@@ -1,0 +1,91 @@
+"""Fills page.html from a summary. The result is one file with no script, and loads nothing."""
+
+from datetime import datetime, timedelta
+from pathlib import Path
+
+import jinja2
+import numpy as np
+
+from streamfraud.durations import spell_duration
+from streamfraud.settings import Settings
+from streamfraud_connectors.report import charts
+from streamfraud_connectors.report.settled import LIVE_ROWS
+from streamfraud_connectors.workspace.archive import atomic
+
+_DRAWN_RACES = 24
+_NOTHING = "\N{EN DASH}"
+
+
+def write_report(summary: charts.Summary, settings: Settings, path: Path) -> None:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "number": _number,
+        "percent": _percent,
+        "moment": _moment,
+        "duration": spell_duration,
+        "visible": _visible,
+        "reading": _reading,
+    }
+    page = environment.get_template("page.html").render(
+        s=summary,
+        settings=settings,
+        charts=charts,
+        days=_days(summary),
+        caught_with=lambda alerts: _caught_with(summary, alerts),
+        drawn_races=_DRAWN_RACES,
+        live_rows=LIVE_ROWS,
+    )
+    with atomic(path) as file:
+        file.write(page.encode())
+
+
+def _days(summary: charts.Summary) -> float | None:
+    """How long the settled rows span, unless that is too short to speak of a daily rate."""
+    if not summary["charts"]:
+        return None
+    first, last = (datetime.fromisoformat(summary["charts"][end]) for end in ("from", "to"))
+    days = (last - first) / timedelta(days=1)
+    return days if days >= 1 else None
+
+
+def _caught_with(summary: charts.Summary, alerts: float) -> float:
+    ranking = summary["charts"]["ranking"]
+    caught = np.interp(alerts, [0, *ranking["alerts"]], [0, *ranking["caught"]])
+    return float(caught / summary["frauds"])
+
+
+def _number(value: float | None, decimals: int = 0) -> str:
+    return _NOTHING if value is None else f"{value:,.{decimals}f}"
+
+
+def _percent(share: float | None) -> str:
+    """Never rounds some to none, or most to all."""
+    if share is None:
+        return _NOTHING
+    return "<1%" if 0 < share < 0.01 else ">99%" if 0.99 < share < 1 else f"{share:.0%}"
+
+
+def _moment(time: str, clock: bool = True) -> str:
+    moment = datetime.fromisoformat(time)
+    return f"{moment.day} {moment:%b %Y}" + f", {moment:%H:%M}" * clock
+
+
+def _visible(text: str) -> str:
+    """Control characters could hide or reorder the text around them."""
+    return "".join(c if c.isprintable() else "\N{REPLACEMENT CHARACTER}" for c in text)
+
+
+def _reading(value: str | None) -> str:
+    """A feature's value, without the noise digits of a float. A code stays as it is spelt."""
+    if value is None:
+        return "missing"
+    whole, _, fraction = value.partition(".")
+    if len(fraction) > 2 and fraction.isdecimal() and whole.removeprefix("-").isdecimal():
+        return f"{float(value):.2f}" if abs(float(value)) >= 1 else f"{float(value):.3g}"
+    return _visible(value)
