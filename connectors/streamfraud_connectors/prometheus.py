@@ -1,5 +1,7 @@
 """Serves the daemon's metrics and health. docs/monitoring.md lists every series."""
 
+import socket
+import sys
 import threading
 import time
 from collections import Counter
@@ -49,8 +51,7 @@ class _Histogram:
         self._sum += float(values.sum())
 
     def family(self) -> Metric:
-        buckets = list(zip([*map(str, self._bounds), "+Inf"], self._counts.cumsum(), strict=True))
-        return HistogramMetricFamily(f"streamfraud_{self._name}", self._meaning, buckets, self._sum)
+        return _histogram(self._name, self._meaning, self._bounds, self._counts, self._sum)
 
 
 class Exporter:
@@ -97,36 +98,48 @@ class Exporter:
             *_state(engine),
             *_quality(engine),
             *_drift(engine),
-            *self._training(engine),
+            *self._training(),
+            *_champion(engine),
+            *_race(self._models),
         ]
 
     def collect(self) -> list[Metric]:
         return [_gauge("ready", "1 while transactions are decided", self.ready), *self._families]
 
-    def _training(self, engine: Engine) -> Iterator[Metric]:
+    def _training(self) -> Iterator[Metric]:
         yield _counter("trainings", "Trainings ended", self._trainings, "outcome")
         yield _counter("races", "Trainings that raced", self._races)
         yield _gauge("training_duration_seconds", "The last of its kind", self._seconds, "kind")
-        if model := engine.scorer.champion:
-            card = model.card
-            labels = {(str(card.id), card.recipe.strategy): 1}
-            yield _gauge("champion_info", "The model that scores", labels, "model", "strategy")
-            age = (engine.learner.watermark - card.trained_at) / SECOND
-            yield _gauge("champion_age_seconds", "Event time since it was trained", age)
-            yield _gauge("champion_threshold", "Where its alerts begin", card.threshold)
-        latest = self._models.latest
-        if raced := self._models.cards.get((latest and latest.raced_by) or 0):
-            heat = raced.heats[0]
-            means = {line.candidate: line.mean for line in heat.table if line.mean is not None}
-            blocks = {line.candidate: len(line.scores) for line in heat.table}
-            left = sum(line.left_at is None for line in heat.table)
-            yield _gauge("race_winner_info", "The last race's winner", {heat.winner: 1}, "strategy")
-            yield _gauge("race_score", "Mean score in the last race", means, "strategy")
-            yield _gauge("race_blocks", "Blocks run in the last race", blocks, "strategy")
-            yield _gauge("race_survivors", "Strategies that finished the last race", left)
-            yield _gauge("race_evaluations", "Evaluations in the last race", heat.evaluations)
-            saved = heat.exhaustive - heat.evaluations
-            yield _gauge("race_evaluations_saved", "Against running every block", saved)
+        every = self._settings.training.every / SECOND
+        yield _gauge("training_interval_seconds", "The setting training.every", every)
+
+
+def _champion(engine: Engine) -> Iterator[Metric]:
+    if model := engine.scorer.champion:
+        card, held_out = model.card, model.card.held_out
+        labels = {(str(card.id), card.recipe.strategy): 1}
+        yield _gauge("champion_info", "The model that scores", labels, "model", "strategy")
+        age = max(engine.learner.watermark - card.trained_at, 0) / SECOND
+        yield _gauge("champion_age_seconds", "Event time since it was trained", age)
+        yield _gauge("champion_threshold", "Where its alerts begin", card.threshold)
+        yield _gauge("champion_f_measure", "On its held-out rows", held_out["f_measure"])
+        yield _gauge("champion_alert_ratio", "On its held-out rows", held_out["alert_rate"])
+
+
+def _race(models: Models) -> Iterator[Metric]:
+    latest = models.latest
+    if raced := models.cards.get((latest and latest.raced_by) or 0):
+        heat = raced.heats[0]
+        means = {line.candidate: line.mean for line in heat.table if line.mean is not None}
+        blocks = {line.candidate: len(line.scores) for line in heat.table}
+        left = sum(line.left_at is None for line in heat.table)
+        yield _gauge("race_winner_info", "The last race's winner", {heat.winner: 1}, "strategy")
+        yield _gauge("race_score", "Mean score in the last race", means, "strategy")
+        yield _gauge("race_blocks", "Blocks run in the last race", blocks, "strategy")
+        yield _gauge("race_survivors", "Strategies that finished the last race", left)
+        yield _gauge("race_evaluations", "Evaluations in the last race", heat.evaluations)
+        saved = heat.exhaustive - heat.evaluations
+        yield _gauge("race_evaluations_saved", "Against running every block", saved)
 
 
 def _state(engine: Engine) -> Iterator[Metric]:
@@ -140,11 +153,17 @@ def _state(engine: Engine) -> Iterator[Metric]:
 
 
 def _quality(engine: Engine) -> Iterator[Metric]:
-    counts = engine.learner.quality.confusion(engine.learner.watermark)
+    quality, watermark = engine.learner.quality, engine.learner.watermark
+    counts, delays = quality.confusion(watermark), quality.delays
     yield _gauge("precision", "Over the newest mature rows; NaN if undefined", counts.precision)
     yield _gauge("recall", "Over the newest mature rows; NaN if undefined", counts.recall)
     yield _gauge("f_measure", "Over the newest mature rows; NaN if undefined", counts.f_measure)
     yield _gauge("quality_transactions", "The rows behind those", vars(counts), "result")
+    youngest, oldest = quality.cohort(watermark)
+    ages = {"youngest": youngest / SECOND, "oldest": oldest / SECOND}
+    yield _gauge("quality_cohort_age_seconds", "How old those rows are", ages, "edge")
+    meaning = "Event time from a fraud to its label"
+    yield _histogram("label_delay_seconds", meaning, delays.bounds_s, delays.counts, delays.sum_s)
 
 
 def _drift(engine: Engine) -> Iterator[Metric]:
@@ -153,9 +172,11 @@ def _drift(engine: Engine) -> Iterator[Metric]:
     incidents["features"] = counts.total() - sum(incidents.values())
     yield _counter("drift_incidents", "Changes noticed", incidents, "signal")
     index, missing, alarms = inputs.readings.index, inputs.readings.missing, inputs.readings.alarms
+    alarmed = np.isin(inputs.names, [name for name, kind in alarms if kind != "alert rate"])
     for name, meaning, values in [
         ("feature_drift_index", "Population stability index against the champion's rows", index),
         ("feature_missing_ratio", "Share of values missing", missing),
+        ("feature_alarm", "1 while either differs from the champion's rows", alarmed),
     ]:
         yield _gauge(name, meaning, dict(zip(inputs.names, values, strict=True)), "feature")
     kinds = Counter(dict.fromkeys(["distribution", "missing", "alert rate"], 0))
@@ -169,6 +190,11 @@ def _gauge(name: str, meaning: str, values: float | Mapping[Any, float], *labels
 
 def _counter(name: str, meaning: str, values: float | Mapping[Any, float], *labels: str) -> Metric:
     return _fill(CounterMetricFamily(f"streamfraud_{name}", meaning, labels=labels), values)
+
+
+def _histogram(name: str, meaning: str, bounds: Array, counts: Array, total: float) -> Metric:
+    buckets = list(zip([*map(str, bounds.tolist()), "+Inf"], counts.cumsum().tolist(), strict=True))
+    return HistogramMetricFamily(f"streamfraud_{name}", meaning, buckets, total)
 
 
 def _fill(
@@ -206,8 +232,16 @@ def serve(exporter: Exporter, host: str, port: int) -> ThreadingHTTPServer:
         def log_message(self, format: str, *args: Any) -> None:
             """Scrapes are not news."""
 
+    class Server(ThreadingHTTPServer):
+        address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
+
+        def handle_error(self, request: Any, client_address: Any) -> None:
+            """A scraper that hangs up is no reason for a traceback among the logs."""
+            if not isinstance(sys.exception(), OSError):
+                super().handle_error(request, client_address)
+
     try:
-        server = ThreadingHTTPServer((host, port), Handler)
+        server = Server((host, port), Handler)
     except OSError as error:
         raise UserError(f"cannot serve metrics on {host}:{port}: {error.strerror}") from None
     threading.Thread(target=server.serve_forever, daemon=True).start()

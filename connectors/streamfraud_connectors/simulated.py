@@ -1,23 +1,116 @@
-"""The simulator's stream, in the form in which a file's would come."""
+"""The simulator's stream: day by day as a file's would come, or as the wall clock reaches it."""
 
+import time
+from collections import Counter
 from collections.abc import Iterable, Iterator
+from threading import Event
+from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from streamfraud.durations import NEVER
-from streamfraud.events import FRAUD, LABELS
+from streamfraud.durations import DAY, NEVER, SECOND
+from streamfraud.events import FRAUD, LABELS, Step, keyed
 from streamfraud.intake import Intake, Problems
+from streamfraud.ports import Delivery, Offsets
 from streamfraud.settings import Settings
-from streamfraud.simulator import Simulator
+from streamfraud.simulator import CONFIG, START, Simulator
+
+LIVE_DAY = 10 * SECOND  # In real time a simulated day takes this long, so that there is news.
+LIVE_CONFIG: dict[str, Any] = {
+    "schema": CONFIG["schema"],
+    "features": {"spans": ["10s", "70s"]},
+    "labels": {"maturity": "30s"},
+    "window": {"span": "140s"},
+    "training": {"every": "70s"},
+    "race": {"every": "280s"},
+    "drift": {"window": "10s"},
+    "ledger": {"retention": "1h"},
+}
+_CHANGE_DAY = 34  # The fraudsters change their ways, and change back, this often.
+_HEAD_START_DAYS = 17  # The window and the maturity: the first race need not wait.
+_TICK_S = 0.1
+
+Chunk = tuple[pa.Table, pa.Table]
 
 
 def simulated_chunks(
     simulator: Simulator, days: Iterable[int], settings: Settings
-) -> Iterator[tuple[pa.Table, pa.Table]]:
+) -> Iterator[Chunk]:
     intake = Intake(settings)
-    for day in days:
-        table = pa.Table.from_pandas(simulator.day(day))
-        frauds = table.filter(table["fraud"])
-        columns = [frauds["id"], frauds["reported"].cast(pa.int64()), np.full(len(frauds), FRAUD)]
-        yield intake.clean(table, -NEVER, Problems()), pa.table(columns, schema=LABELS)
+    return (_chunk(simulator.day(day), intake) for day in days)
+
+
+def live_chunks(settings: Settings, stop: Event) -> Iterator[Chunk]:
+    """The recent past at once, then each transaction and label as its time comes.
+
+    Each depends on the clock alone, so a feed that starts again repeats ids and changes nothing.
+    """
+    intake, day = Intake(settings), time.time_ns() // 1000 // LIVE_DAY - _HEAD_START_DAYS
+    waiting = _chunk(_live_day(day), intake)
+    while not stop.is_set():
+        now = time.time_ns() // 1000
+        days = range(day + 1, now // LIVE_DAY + 1)[-_HEAD_START_DAYS:]  # The machine may sleep.
+        chunks, day = [waiting, *(_chunk(_live_day(d), intake) for d in days)], max([day, *days])
+        rows, labels = (pa.concat_tables(parts) for parts in zip(*chunks, strict=True))
+        past, known = (pc.less_equal(t["time"].cast(pa.int64()), now) for t in (rows, labels))
+        yield rows.filter(past), labels.filter(known)
+        waiting = rows.filter(pc.invert(past)), labels.filter(pc.invert(known))
+        stop.wait(_TICK_S)
+
+
+def _live_day(number: int) -> pd.DataFrame:
+    seed, day = divmod(number, 2 * _CHANGE_DAY)
+    rows = Simulator(seed, change_day=_CHANGE_DAY).day(day)
+    began, begins = (
+        pd.Timestamp(micros, unit="us", tz="UTC") for micros in (START + day * DAY, number * LIVE_DAY)
+    )
+    for name in ("time", "reported"):
+        rows[name] = (begins + (rows[name] - began) // (DAY // LIVE_DAY)).dt.as_unit("us")
+    return rows.assign(id=f"{seed}-" + rows["id"])
+
+
+def _chunk(day: pd.DataFrame, intake: Intake) -> Chunk:
+    table = pa.Table.from_pandas(day)
+    frauds = table.filter(table["fraud"])
+    columns = [frauds["id"], frauds["reported"].cast(pa.int64()), np.full(len(frauds), FRAUD)]
+    return intake.clean(table, -NEVER, Problems()), pa.table(columns, schema=LABELS)
+
+
+class SimulatedStream:
+    """Gives the daemon `live_chunks` in place of Kafka. The decisions go to its ledger alone."""
+
+    reachable = True
+
+    def __init__(self, settings: Settings, stop: Event) -> None:
+        self._intake, self._chunks = Intake(settings), live_chunks(settings, stop)
+        self.topic_ids: dict[str, str] = {}
+        self.lag = {settings.kafka.transactions: 0, settings.kafka.labels: 0}
+
+    def read(self, watermark: int, waiting_labels: int) -> Delivery | None:
+        if (chunk := next(self._chunks, None)) is None:
+            return None
+        transactions, labels = self._intake.transactions(chunk[0]), keyed(chunk[1])
+        step = Step(transactions, int(transactions.time.max(initial=watermark)), labels)
+        produced_ms = np.full(len(transactions), time.time() * 1000)
+        return Delivery(step, {}, [], Counter(labels=len(labels)), produced_ms)
+
+    def committed(self) -> Offsets:
+        return {}
+
+    def retained(self) -> dict[str, range]:
+        return {}
+
+    def fence(self) -> Offsets:
+        return {}
+
+    def start(self, offsets: Offsets) -> None:
+        """The clock alone says where the stream is."""
+
+    def commit(self, delivery: Delivery, decisions: pa.Table) -> None:
+        """There is no topic to write to."""
+
+    def close(self) -> None:
+        """There is no connection."""

@@ -3,7 +3,7 @@
 import base64
 import io
 from collections.abc import Callable
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator, PercentFormatter
 
 from streamfraud.compiled import Array
-from streamfraud.durations import parse_duration
+from streamfraud.durations import DAY, SECOND, parse_duration
 
 Summary = dict[str, Any]
 
@@ -58,12 +58,12 @@ def picture(draw: Callable[..., Figure], *arguments: Any) -> str:
 def timeline(summary: Summary, wide: bool) -> Figure:
     charts, line = summary["charts"], summary["charts"]["timeline"]
     first, last = _days([charts["from"], charts["to"]])
-    step = timedelta(microseconds=parse_duration(line["step"])) / timedelta(days=1)
+    step = parse_duration(line["step"]) / DAY
     starts = _days(line["start"])
     middles = (starts.clip(first) + (starts + step).clip(max=last)) / 2
     caught, frauds, alerts = (np.array(line[name]) for name in ("caught", "frauds", "alerts"))
 
-    figure, axes = _plot(_WHOLE if wide else _HALF, 3.9, left=1.15, below=0.55)
+    figure, axes = _plot(_WHOLE if wide else _HALF, 3.9, left=1.0, below=0.35)
     axes.plot(middles, _ratio(caught, alerts), color=AMBER, lw=1, label="Precision")
     axes.plot(middles, _ratio(caught, frauds), color=TEAL, lw=1, ls=(0, (4, 2)), label="Recall")
     f_measure = _ratio(2 * caught, frauds + alerts)
@@ -80,8 +80,7 @@ def timeline(summary: Summary, wide: bool) -> Figure:
     ticks = [0, 0.25, 0.5, 0.75, 1]
     axes.set_yticks([*ticks, *heights], [*map("{:g}".format, ticks), *(lane[0] for lane in lanes)])
     axes.set(xlim=(first - margin, last + margin), ylim=(-0.36, 1.03))
-    locator = dates.AutoDateLocator(minticks=3, maxticks=12 if wide else 6)  # type: ignore[no-untyped-call]
-    axes.xaxis.set(major_locator=locator, major_formatter=dates.ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
+    _date_axis(axes, 12 if wide else 6)
     _legend(axes)
     return figure
 
@@ -167,14 +166,15 @@ def _draw_heat(axes: Axes, heat: dict[str, Any], top: float, blocks: int) -> flo
     table = sorted(heat["table"], key=standing)
     scores = np.full((len(table), blocks), np.nan)
     write(-0.03, top - 0.6, heat["subject"].upper(), color=GREY, weight="bold")
-    write(1.19, top - 0.6, "MEAN", color=GREY, weight="bold")
+    write(1.19, top - 0.6, "GAP", color=GREY, weight="bold")
     for row, line in enumerate(table):
         scores[row, : len(line["scores"])] = line["scores"]
         colour, weight = GREY if line["left_at"] else INK, "normal" if row else "bold"
-        mean = "" if line["mean"] is None else f"{line['mean']:,.{2 * (abs(line['mean']) < 10)}f}"
         write(-0.03, top + row + 0.5, line["candidate"], color=colour, weight=weight)
-        write(1.19, top + row + 0.5, mean, color=colour, weight=weight)
-    beaten_by = (scores[None] > scores[:, None]).sum(axis=1)
+        gap = _gap(line["scores"], table[0]["scores"]) if row else "won"
+        write(1.19, top + row + 0.5, gap, color=colour, weight=weight)
+    ahead, level = scores[None] > scores[:, None], scores[None] == scores[:, None]
+    beaten_by = ahead.sum(axis=1) + (level.sum(axis=1) - 1) / 2
     shade = np.ma.masked_array(1 - beaten_by / max(len(table) - 1, 1), np.isnan(scores))
     x, y = np.arange(blocks + 1) + 0.5, top + np.arange(len(table) + 1)
     axes.pcolormesh(x, y, shade, cmap=_SHADES, vmin=0, vmax=1, edgecolors="white", lw=1.5)
@@ -182,6 +182,14 @@ def _draw_heat(axes: Axes, heat: dict[str, Any], top: float, blocks: int) -> flo
     ends = [len(table[row]["scores"]) + 0.5 + blocks / 45 for row in out]
     axes.plot(ends, top + out + 0.5, "x", color=RED, ms=5.5, mew=1.6, clip_on=False)
     return top + len(table)
+
+
+def _gap(scores: list[float], winners: list[float]) -> str:
+    """Over the blocks that both ran: later blocks may be harder, so means do not compare."""
+    if not scores:
+        return ""
+    gap = float(np.mean(scores) - np.mean(winners[: len(scores)]))
+    return f"{gap:+z,.{2 * (abs(gap) < 10)}f}".replace("-", "\N{MINUS SIGN}")
 
 
 def _plot(
@@ -193,9 +201,18 @@ def _plot(
     return figure, figure.add_axes(box)
 
 
+def _date_axis(axes: Axes, most: int) -> None:
+    untyped: Any = dates
+    locator, day = untyped.AutoDateLocator(minticks=3, maxticks=most), "%-d %b"
+    formats = ["%Y", "%b %Y", day, "%H:%M", "%H:%M", "%H:%M:%S"]
+    firsts = ["%Y", "%b %Y", day, day, "%H:%M", "%H:%M:%S"]  # For the first of a larger unit.
+    labels = untyped.ConciseDateFormatter(locator, None, formats, None, firsts, show_offset=False)
+    axes.xaxis.set(major_locator=locator, major_formatter=labels)
+
+
 def _legend(axes: Axes) -> None:
     spacing = {"columnspacing": 1, "handlelength": 1.4, "handletextpad": 0.4, "borderaxespad": 0}
-    axes.legend(loc="lower right", bbox_to_anchor=(1.03, 1.01), ncols=4, **spacing)
+    axes.legend(loc="lower right", bbox_to_anchor=(1.01, 1.01), ncols=4, **spacing)
 
 
 def _mark(axes: Axes, x: float, y: float) -> None:
@@ -209,7 +226,8 @@ def _rankings(summary: Summary) -> list[tuple[str, str, dict[str, list[float]]]]
 
 
 def _days(times: list[str]) -> Array:
-    return np.asarray(dates.date2num([datetime.fromisoformat(time) for time in times]))  # type: ignore[no-untyped-call]
+    """Since the epoch, as matplotlib counts dates."""
+    return np.array([datetime.fromisoformat(time).timestamp() * SECOND / DAY for time in times])
 
 
 def _ratio(above: Array, below: Array) -> Array:

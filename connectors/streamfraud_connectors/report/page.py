@@ -13,6 +13,7 @@ from streamfraud_connectors.report.settled import LIVE_ROWS
 from streamfraud_connectors.workspace.archive import atomic
 
 _DRAWN_RACES = 24
+_UNITS = {"d": "day", "h": "hour", "m": "minute", "s": "second"}
 _NOTHING = "\N{EN DASH}"
 
 
@@ -28,7 +29,7 @@ def write_report(summary: charts.Summary, settings: Settings, path: Path) -> Non
         "number": _number,
         "percent": _percent,
         "moment": _moment,
-        "duration": spell_duration,
+        "duration": _duration,
         "visible": _visible,
         "reading": _reading,
     }
@@ -76,16 +77,22 @@ def _moment(time: str, clock: bool = True) -> str:
     return f"{moment.day} {moment:%b %Y}" + f", {moment:%H:%M}" * clock
 
 
+def _duration(length: int | str) -> str:
+    spelt = spell_duration(length) if isinstance(length, int) else length
+    count, unit = spelt[:-1], _UNITS.get(spelt[-1])
+    return f"{count} {unit}{'s' * (count != '1')}" if count.isdecimal() else spelt
+
+
 def _visible(text: str) -> str:
     """Control characters could hide or reorder the text around them."""
     return "".join(c if c.isprintable() else "\N{REPLACEMENT CHARACTER}" for c in text)
 
 
-def _reading(value: str | None) -> str:
-    """A feature's value, without the noise digits of a float. A code stays as it is spelt."""
+def _reading(value: str | None, nominal: bool) -> str:
+    """A number loses the noise digits of a float. A nominal value stays as it is spelt."""
     if value is None:
         return "missing"
-    whole, _, fraction = value.partition(".")
-    if len(fraction) > 2 and fraction.isdecimal() and whole.removeprefix("-").isdecimal():
-        return f"{float(value):.2f}" if abs(float(value)) >= 1 else f"{float(value):.3g}"
-    return _visible(value)
+    if nominal:
+        return _visible(value)
+    number = float(value)
+    return f"{number:,.2f}".removesuffix(".00") if abs(number) >= 1 else f"{number:.3g}"

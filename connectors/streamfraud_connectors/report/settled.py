@@ -16,7 +16,7 @@ from streamfraud.events import DECISION, FRAUD, LEGITIMATE
 from streamfraud.ledger.ledger import Ledger
 from streamfraud.settings import Schema
 
-_TOP_ALERTS = 15
+_TOP_ALERTS = 10
 LIVE_ROWS = 3_000_000  # A live ledger can hold hundreds of millions.
 
 # Decisions, their outcomes, and the further columns that `evaluate` takes.
