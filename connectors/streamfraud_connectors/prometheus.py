@@ -15,6 +15,7 @@ from prometheus_client import CollectorRegistry, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 from prometheus_client.exposition import choose_encoder
 from prometheus_client.metrics_core import Metric
+from prometheus_client.utils import floatToGoString
 
 from streamfraud.compiled import Array
 from streamfraud.durations import NEVER, SECOND
@@ -193,7 +194,8 @@ def _counter(name: str, meaning: str, values: float | Mapping[Any, float], *labe
 
 
 def _histogram(name: str, meaning: str, bounds: Array, counts: Array, total: float) -> Metric:
-    buckets = list(zip([*map(str, bounds.tolist()), "+Inf"], counts.cumsum().tolist(), strict=True))
+    limits = map(floatToGoString, [*bounds, np.inf])
+    buckets = list(zip(limits, counts.cumsum().tolist(), strict=True))
     return HistogramMetricFamily(f"streamfraud_{name}", meaning, buckets, total)
 
 

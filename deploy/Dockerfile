@@ -1,0 +1,22 @@
+# From the project's root: docker build -f deploy/Dockerfile -t streamfraud .
+FROM python:3.11-slim AS build
+WORKDIR /source
+COPY pyproject.toml README.md ./
+COPY streamfraud streamfraud
+COPY connectors connectors
+RUN python -m venv /opt/streamfraud && /opt/streamfraud/bin/pip install --no-cache-dir .
+
+FROM python:3.11-slim
+RUN useradd --uid 10001 --user-group --create-home --home-dir /var/lib/streamfraud streamfraud
+COPY --from=build /opt/streamfraud /opt/streamfraud
+# The kernels are compiled for the host's processor on first use, and kept in the volume.
+ENV PATH=/opt/streamfraud/bin:$PATH \
+    NUMBA_CACHE_DIR=/var/lib/streamfraud/.cache/numba
+USER 10001:10001
+WORKDIR /var/lib/streamfraud
+VOLUME /var/lib/streamfraud
+EXPOSE 9464
+HEALTHCHECK --start-period=2m \
+    CMD ["python", "-c", "import urllib.request as r; r.urlopen('http://127.0.0.1:9464/healthz', timeout=5)"]
+ENTRYPOINT ["streamfraud"]
+CMD ["run", "--config", "/etc/streamfraud/config.toml"]

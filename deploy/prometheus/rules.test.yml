@@ -1,0 +1,228 @@
+# promtool test rules rules.test.yml
+# Each test holds a job that must fire, and near misses that must not.
+rule_files: [rules.yml]
+evaluation_interval: 1m
+
+tests:
+  - interval: 1m
+    input_series:
+      - {series: 'up{job="streamfraud-bad"}', values: '1 0x10'}
+      - {series: 'up{job="streamfraud-blip"}', values: '1 1 1 1 0 0 1'}
+      - {series: 'up{job="another"}', values: '0x10'}
+    alert_rule_test:
+      - alertname: StreamfraudDown
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: streamfraud-bad}
+            exp_annotations:
+              summary: The daemon does not answer scrapes
+              runbook: docs/alerts.md#streamfrauddown
+
+  - interval: 1m
+    input_series:
+      - {series: 'streamfraud_ready{job="bad"}', values: '0x10'}
+      - {series: 'streamfraud_ready{job="starting"}', values: '0x3 1x7'}
+    alert_rule_test:
+      - alertname: StreamfraudNotReady
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: bad}
+            exp_annotations:
+              summary: The daemon runs, but cannot decide on transactions
+              runbook: docs/alerts.md#streamfraudnotready
+
+  - interval: 1m
+    input_series:
+      - {series: 'streamfraud_consumer_lag_records{job="bad",topic="payments"}', values: '6000+100x15'}
+      - {series: 'streamfraud_consumer_lag_records{job="catching-up",topic="payments"}', values: '900000-9000x15'}
+      - {series: 'streamfraud_consumer_lag_records{job="small",topic="payments"}', values: '100+10x15'}
+    alert_rule_test:
+      - alertname: StreamfraudFallingBehind
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: bad, topic: payments}
+            exp_annotations:
+              summary: The backlog on payments is not shrinking
+              runbook: docs/alerts.md#streamfraudfallingbehind
+
+  - interval: 1m
+    input_series:
+      - {series: 'streamfraud_latency_seconds_bucket{job="bad",le="2.5"}', values: '0+900x20'}
+      - {series: 'streamfraud_latency_seconds_bucket{job="bad",le="10.0"}', values: '0+1000x20'}
+      - {series: 'streamfraud_latency_seconds_bucket{job="bad",le="+Inf"}', values: '0+1000x20'}
+      - {series: 'streamfraud_latency_seconds_bucket{job="good",le="2.5"}', values: '0+995x20'}
+      - {series: 'streamfraud_latency_seconds_bucket{job="good",le="10.0"}', values: '0+1000x20'}
+      - {series: 'streamfraud_latency_seconds_bucket{job="good",le="+Inf"}', values: '0+1000x20'}
+    alert_rule_test:
+      - alertname: StreamfraudSlowDecisions
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: bad}
+            exp_annotations:
+              summary: Over 1% of decisions take more than 2.5 seconds
+              runbook: docs/alerts.md#streamfraudslowdecisions
+
+  - interval: 1m
+    input_series:
+      - {series: 'streamfraud_decisions_total{job="bad"}', values: '0+100x5 500x35'}
+      - {series: 'streamfraud_decisions_total{job="slow"}', values: '0+1x40'}
+    alert_rule_test:
+      - alertname: StreamfraudNoTraffic
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: bad}
+            exp_annotations:
+              summary: No transaction has been decided for half an hour
+              runbook: docs/alerts.md#streamfraudnotraffic
+
+  - interval: 1m
+    input_series:
+      - {series: 'streamfraud_dead_letters_total{job="bad"}', values: '0+50x15'}
+      - {series: 'streamfraud_decisions_total{job="bad"}', values: '0x15'}
+      - {series: 'streamfraud_dead_letters_total{job="good"}', values: '0+5x15'}
+      - {series: 'streamfraud_decisions_total{job="good"}', values: '0+1000x15'}
+    alert_rule_test:
+      - alertname: StreamfraudRejectingRecords
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: bad}
+            exp_annotations:
+              summary: There is more than one dead letter per 100 decisions
+              runbook: docs/alerts.md#streamfraudrejectingrecords
+
+  - interval: 1m
+    input_series:
+      - {series: 'streamfraud_keys_evicted_total{job="bad"}', values: '0+5x20'}
+      - {series: 'streamfraud_labels_evicted_total{job="bad"}', values: '0x20'}
+      - {series: 'streamfraud_keys_evicted_total{job="long-ago"}', values: '70x20'}
+      - {series: 'streamfraud_labels_evicted_total{job="long-ago"}', values: '0x20'}
+    alert_rule_test:
+      - alertname: StreamfraudAtLimit
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: bad}
+            exp_annotations:
+              summary: Entity history or labels are being dropped at a limit
+              runbook: docs/alerts.md#streamfraudatlimit
+
+  - interval: 1h
+    input_series:
+      - {series: 'streamfraud_labels_total{job="bad"}', values: '7x26'}
+      - {series: 'streamfraud_decisions_total{job="bad"}', values: '0+100x26'}
+      - {series: 'streamfraud_labels_total{job="daily"}', values: '0x20 50x6'}
+      - {series: 'streamfraud_decisions_total{job="daily"}', values: '0+100x26'}
+    alert_rule_test:
+      - alertname: StreamfraudNoLabels
+        eval_time: 26h
+        exp_alerts:
+          - exp_labels: {severity: warning, job: bad}
+            exp_annotations:
+              summary: Transactions come, but no label has for two days
+              runbook: docs/alerts.md#streamfraudnolabels
+
+  - interval: 1h
+    input_series:
+      - {series: 'streamfraud_labels_expired_total{job="bad"}', values: '0+20x3'}
+      - {series: 'streamfraud_labels_joined_total{job="bad"}', values: '0x3'}
+      - {series: 'streamfraud_labels_expired_total{job="good"}', values: '0+20x3'}
+      - {series: 'streamfraud_labels_joined_total{job="good"}', values: '0+500x3'}
+    alert_rule_test:
+      - alertname: StreamfraudLabelsUnmatched
+        eval_time: 3h
+        exp_alerts:
+          - exp_labels: {severity: warning, job: bad}
+            exp_annotations:
+              summary: Many labels name no known transaction
+              runbook: docs/alerts.md#streamfraudlabelsunmatched
+
+  - interval: 1m
+    input_series:
+      - {series: 'streamfraud_ready{job="bad"}', values: '1x65'}
+      - {series: 'streamfraud_ready{job="good"}', values: '1x65'}
+      - {series: 'streamfraud_champion_info{job="good",model="3",strategy="smote"}', values: '1x65'}
+    alert_rule_test:
+      - alertname: StreamfraudNoChampion
+        eval_time: 65m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: bad}
+            exp_annotations:
+              summary: Transactions pass unscored, as there is no model
+              runbook: docs/alerts.md#streamfraudnochampion
+
+  - interval: 1m
+    input_series:
+      - {series: 'streamfraud_champion_age_seconds{job="bad"}', values: '300000+60x65'}
+      - {series: 'streamfraud_training_interval_seconds{job="bad"}', values: '86400x65'}
+      - {series: 'streamfraud_champion_age_seconds{job="weekly"}', values: '300000+60x65'}
+      - {series: 'streamfraud_training_interval_seconds{job="weekly"}', values: '604800x65'}
+    alert_rule_test:
+      - alertname: StreamfraudStaleChampion
+        eval_time: 65m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: bad}
+            exp_annotations:
+              summary: The champion has outlived three trainings
+              runbook: docs/alerts.md#streamfraudstalechampion
+
+  - interval: 1m
+    input_series:
+      - {series: 'streamfraud_trainings_total{job="bad",outcome="failed"}', values: '0 1 2 3x27'}
+      - {series: 'streamfraud_trainings_total{job="once",outcome="failed"}', values: '0 1x29'}
+      - {series: 'streamfraud_trainings_total{job="once",outcome="passed"}', values: '0+1x30'}
+    alert_rule_test:
+      - alertname: StreamfraudTrainingFailing
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: bad}
+            exp_annotations:
+              summary: Training has failed more than once
+              runbook: docs/alerts.md#streamfraudtrainingfailing
+
+  - interval: 1m
+    input_series:
+      - {series: 'streamfraud_f_measure{job="bad"}', values: '0.3x35'}
+      - {series: 'streamfraud_champion_f_measure{job="bad"}', values: '0.8x35'}
+      - {series: 'streamfraud_quality_transactions{job="bad",result="missed"}', values: '40x35'}
+      - {series: 'streamfraud_f_measure{job="few-frauds"}', values: '0.3x35'}
+      - {series: 'streamfraud_champion_f_measure{job="few-frauds"}', values: '0.8x35'}
+      - {series: 'streamfraud_quality_transactions{job="few-frauds",result="missed"}', values: '5x35'}
+      - {series: 'streamfraud_quality_transactions{job="few-frauds",result="passed"}', values: '9000x35'}
+      - {series: 'streamfraud_f_measure{job="good"}', values: '0.7x35'}
+      - {series: 'streamfraud_champion_f_measure{job="good"}', values: '0.8x35'}
+      - {series: 'streamfraud_quality_transactions{job="good",result="caught"}', values: '40x35'}
+    alert_rule_test:
+      - alertname: StreamfraudQualityDropped
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: bad}
+            exp_annotations:
+              summary: The F-measure is far below what training promised
+              runbook: docs/alerts.md#streamfraudqualitydropped
+
+  - interval: 1m
+    input_series:
+      - {series: 'streamfraud_drift_alarms{job="bad",kind="alert rate"}', values: '1x20'}
+      - {series: 'streamfraud_drift_alarms{job="good",kind="alert rate"}', values: '0x20'}
+      - {series: 'streamfraud_drift_alarms{job="good",kind="missing"}', values: '1x20'}
+    alert_rule_test:
+      - alertname: StreamfraudAlertRateShifted
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: bad}
+            exp_annotations:
+              summary: The alert rate is over three times, or under a third of, what training promised
+              runbook: docs/alerts.md#streamfraudalertrateshifted
+
+  - interval: 1m
+    input_series:
+      - {series: 'streamfraud_feature_alarm{job="bad",feature="amount"}', values: '1x65'}
+      - {series: 'streamfraud_feature_alarm{job="bad",feature="channel"}', values: '1x65'}
+      - {series: 'streamfraud_feature_alarm{job="good",feature="amount"}', values: '0x65'}
+    alert_rule_test:
+      - alertname: StreamfraudFeatureDrift
+        eval_time: 65m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: bad}
+            exp_annotations:
+              summary: "Features that differ from training: 2"
+              runbook: docs/alerts.md#streamfraudfeaturedrift

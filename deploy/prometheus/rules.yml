@@ -1,0 +1,137 @@
+# Each `runbook` names its entry in docs/alerts.md. rules.test.yml tests every rule.
+groups:
+  - name: streamfraud-service
+    rules:
+      - alert: StreamfraudDown
+        expr: up{job=~"streamfraud.*"} == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: The daemon does not answer scrapes
+          runbook: docs/alerts.md#streamfrauddown
+
+      - alert: StreamfraudNotReady
+        expr: streamfraud_ready == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: The daemon runs, but cannot decide on transactions
+          runbook: docs/alerts.md#streamfraudnotready
+
+      - alert: StreamfraudFallingBehind
+        expr: |
+          sum by (job, topic) (streamfraud_consumer_lag_records) > 5000
+          and sum by (job, topic) (deriv(streamfraud_consumer_lag_records[5m])) >= 0
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: The backlog on {{ $labels.topic }} is not shrinking
+          runbook: docs/alerts.md#streamfraudfallingbehind
+
+      - alert: StreamfraudSlowDecisions
+        expr: |
+          histogram_quantile(0.99, sum by (job, le) (rate(streamfraud_latency_seconds_bucket[5m]))) > 2.5
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Over 1% of decisions take more than 2.5 seconds
+          runbook: docs/alerts.md#streamfraudslowdecisions
+
+      - alert: StreamfraudNoTraffic
+        expr: sum by (job) (rate(streamfraud_decisions_total[15m])) == 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: No transaction has been decided for half an hour
+          runbook: docs/alerts.md#streamfraudnotraffic
+
+      - alert: StreamfraudRejectingRecords
+        expr: |
+          sum by (job) (rate(streamfraud_dead_letters_total[10m]))
+          > 0.01 * sum by (job) (rate(streamfraud_decisions_total[10m]))
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: There is more than one dead letter per 100 decisions
+          runbook: docs/alerts.md#streamfraudrejectingrecords
+
+      - alert: StreamfraudAtLimit
+        expr: |
+          sum by (job) (rate(streamfraud_keys_evicted_total[15m]) + rate(streamfraud_labels_evicted_total[15m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Entity history or labels are being dropped at a limit
+          runbook: docs/alerts.md#streamfraudatlimit
+
+  - name: streamfraud-model
+    rules:
+      - alert: StreamfraudNoLabels
+        expr: |
+          sum by (job) (increase(streamfraud_labels_total[1d])) == 0
+          and sum by (job) (increase(streamfraud_decisions_total[1d])) > 0
+        for: 1d
+        labels: {severity: warning}
+        annotations:
+          summary: Transactions come, but no label has for two days
+          runbook: docs/alerts.md#streamfraudnolabels
+
+      - alert: StreamfraudLabelsUnmatched
+        expr: |
+          sum by (job) (increase(streamfraud_labels_expired_total[1d]))
+          > 10 + 0.1 * sum by (job) (increase(streamfraud_labels_joined_total[1d]))
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: Many labels name no known transaction
+          runbook: docs/alerts.md#streamfraudlabelsunmatched
+
+      - alert: StreamfraudNoChampion
+        expr: max by (job) (streamfraud_ready) == 1 unless on (job) streamfraud_champion_info
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: Transactions pass unscored, as there is no model
+          runbook: docs/alerts.md#streamfraudnochampion
+
+      - alert: StreamfraudStaleChampion
+        expr: streamfraud_champion_age_seconds > 3 * streamfraud_training_interval_seconds
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: The champion has outlived three trainings
+          runbook: docs/alerts.md#streamfraudstalechampion
+
+      - alert: StreamfraudTrainingFailing
+        expr: sum by (job) (increase(streamfraud_trainings_total{outcome="failed"}[2h])) >= 2
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Training has failed more than once
+          runbook: docs/alerts.md#streamfraudtrainingfailing
+
+      - alert: StreamfraudQualityDropped
+        expr: |
+          streamfraud_f_measure < 0.6 * streamfraud_champion_f_measure
+          and on (job) sum by (job) (streamfraud_quality_transactions{result=~"caught|missed"}) >= 30
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: The F-measure is far below what training promised
+          runbook: docs/alerts.md#streamfraudqualitydropped
+
+      - alert: StreamfraudAlertRateShifted
+        expr: max by (job) (streamfraud_drift_alarms{kind="alert rate"}) > 0
+        for: 15m
+        labels: {severity: critical}
+        annotations:
+          summary: The alert rate is over three times, or under a third of, what training promised
+          runbook: docs/alerts.md#streamfraudalertrateshifted
+
+      - alert: StreamfraudFeatureDrift
+        expr: sum by (job) (streamfraud_feature_alarm) > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "Features that differ from training: {{ $value }}"
+          runbook: docs/alerts.md#streamfraudfeaturedrift

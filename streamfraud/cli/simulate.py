@@ -1,0 +1,71 @@
+"""`streamfraud simulate` and `streamfraud demo --serve`: the simulator in real time."""
+
+import logging
+import signal
+from contextlib import closing
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from threading import Event
+
+from streamfraud.cli.logs import start_logging
+from streamfraud.cli.terminal import results
+from streamfraud.daemon import Daemon
+from streamfraud.errors import UserError
+from streamfraud.ports import StreamError
+from streamfraud.settings import Settings
+from streamfraud_connectors.config import Secrets, read_settings
+from streamfraud_connectors.kafka import feeding
+from streamfraud_connectors.kafka.clients import Clients
+from streamfraud_connectors.prometheus import Exporter, serve
+from streamfraud_connectors.simulated import LIVE_CONFIG, SimulatedStream, live_chunks
+from streamfraud_connectors.trainer import SpawnedTrainer
+from streamfraud_connectors.workspace.folder import for_daemon
+
+log = logging.getLogger(__name__)
+
+
+def simulate(config: Path) -> None:
+    stop, settings, sent, labelled = _until_signalled(), read_settings(config), 0, 0
+    if settings.fields != Settings.parse(LIVE_CONFIG).fields:
+        raise UserError(
+            f"{config} does not have the simulator's [schema], so its topics may be real ones."
+            " deploy/simulated.toml is a config that does."
+        )
+    clients = Clients(settings.kafka, Secrets())
+    log.info("feeding", extra={"topic": settings.kafka.transactions})
+    try:
+        for transactions, labels in feeding.replay(
+            live_chunks(settings, stop), settings, clients, None
+        ):
+            sent, labelled = sent + transactions, labelled + labels
+    except StreamError as error:
+        raise UserError(f"{error} (after {sent:,} transactions)") from None
+    results.print(f"Sent {sent:,} transactions and {labelled:,} labels.")
+
+
+def serve_demo(out: Path | None, host: str, port: int) -> None:
+    stop, settings = _until_signalled(), Settings.parse(LIVE_CONFIG)
+    with (
+        TemporaryDirectory(prefix="streamfraud-") as scratch,
+        for_daemon(out or Path(scratch), settings, "") as workspace,
+        closing(SpawnedTrainer()) as trainer,
+    ):
+        exporter = Exporter(settings, workspace.models)
+        port = serve(exporter, host, port).server_port
+        results.print(f"Metrics are at http://{f'[{host}]' if ':' in host else host}:{port}/metrics")
+        results.print("A simulated day passes every 10 seconds. Ctrl-C stops.")
+        Daemon(
+            lambda: SimulatedStream(settings, stop),
+            workspace.checkpoints,
+            workspace.models,
+            trainer,
+            exporter,
+        ).run(stop)
+
+
+def _until_signalled() -> Event:
+    stop = Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: stop.set())
+    start_logging()
+    return stop
