@@ -5,9 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from streamfraud.compiled import Array, in_threads
-from streamfraud.trees.binning import Bins
+from streamfraud.trees.bag import Urn
+from streamfraud.trees.binning import Bins, transposed
 from streamfraud.trees.forest import Forest
-from streamfraud.trees.growing import FEATURE, bootstrap, grow
+from streamfraud.trees.growing import FEATURE, Table, grow
 
 CRITERIA = ("hellinger", "gain_ratio")
 
@@ -34,27 +35,19 @@ def grow_forest(
     bins: Bins, codes: Array, y: Array, weight: Array, seeds: Array, growth: Growth
 ) -> Forest:
     """`y` numbers the classes from 0. A tree depends on its seed alone, not on the threads."""
-    order = np.argsort(y, kind="stable")
-    class_starts = np.cumsum([0, *np.bincount(y, minlength=2)])
-    columns, weight = np.ascontiguousarray(codes[order].T), weight[order].astype(np.float64)
-    features, hellinger = len(columns), growth.criterion == "hellinger"
+    starts, features = np.append(0, bins.sizes.cumsum()), codes.shape[1]
+    table = Table(np.require(codes, requirements="CW"), transposed(codes).T, starts, bins.nominal)
+    urn, gain_ratio = Urn.of(y, weight), growth.criterion == "gain_ratio"
+    max_features, min_leaf = growth.max_features or features, max(growth.min_leaf / urn.unit, 1.0)
 
     def grow_tree(seed: int) -> Forest:
-        nodes, totals, gains = grow(
-            columns,
-            bins.sizes,
-            bins.nominal,
-            class_starts,
-            weight * bootstrap(len(weight), seed) if growth.resample else weight,
-            min(growth.max_features or features, features),
-            float(growth.min_leaf),
-            seed + 1,
-            None if hellinger else True,
-        )
+        bag, root = urn.draw(seed, growth.resample)
+        nodes, units, gains = grow(table, bag, root, max_features, min_leaf, seed, gain_ratio)
+        totals = units * urn.unit
         laplace = (totals[:, 1:] + 1) / (totals.sum(axis=1, keepdims=True) + totals.shape[1])
         # Like its criterion, a Hellinger split's importance counts each class equally.
-        mass = totals / np.maximum(totals[0] if hellinger else totals[0].mean(), 1e-300)
-        importances = np.bincount(nodes[:, FEATURE], mass.mean(axis=1) * gains, features)
+        reach = units / np.maximum(units[0].mean() if gain_ratio else units[0], 1)
+        importances = np.bincount(nodes[:, FEATURE], reach.mean(axis=1) * gains, features)
         return Forest(nodes, laplace, np.zeros(1, np.uint32), importances)
 
     return Forest.join(in_threads(grow_tree, seeds.tolist(), growth.threads))

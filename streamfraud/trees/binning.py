@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from streamfraud.compiled import Array, kernel
+from streamfraud.compiled import Array, lean_kernel
 
 MISSING = 0
 MAX_BINS = 255
@@ -29,13 +29,15 @@ class Bins:
 
         Plain quantiles would spend nearly all their edges where the rare class is not.
         """
-        limit = len(X) if max_bins is None else max_bins - 1
-        classes = [np.ascontiguousarray(X[y == label].T) for label in np.unique(y)]
+        X = _floats(X)
+        limit, nan = len(X) if max_bins is None else max_bins - 1, X.dtype.type("nan")
+        classes = [transposed(X, np.flatnonzero(y == label)) for label in np.unique(y)]
+        for columns in classes:
+            columns.sort()
         edges = []
         for feature, is_nominal in enumerate(nominal):
-            columns = [np.sort(rows[feature]) for rows in classes]
-            columns = [column[: np.searchsorted(column, np.nan)] for column in columns]
-            edges.append((_known_values if is_nominal else _cuts)(columns, limit))
+            known = [columns[feature, : columns[feature].searchsorted(nan)] for columns in classes]
+            edges.append((_known_values if is_nominal else _cuts)(known, limit))
         starts = np.cumsum([0, *map(len, edges)])
         return cls(np.concatenate(edges).astype(np.float64), starts, np.array(nominal, bool))
 
@@ -45,11 +47,26 @@ class Bins:
         return np.diff(self.starts) + 2
 
     def encode(self, X: Array) -> Array:
-        codes = np.empty(X.shape, np.uint8 if self.sizes.max() <= 256 else np.uint32)
-        _encode(
-            np.require(X, requirements=["C", "W"]), self.edges, self.starts, self.nominal, codes
-        )
+        if X.shape[1:] != self.nominal.shape:
+            raise ValueError(f"expected rows of {len(self.nominal)} features, not shape {X.shape}")
+        codes = np.empty(X.shape, self._code)
+        _encode(_floats(X), self._heaps, self.edges, self.starts, self.nominal, codes)
         return codes
+
+    @cached_property
+    def _code(self) -> type:
+        return np.uint8 if self.sizes.max() <= 256 else np.uint32
+
+    @cached_property
+    def _heaps(self) -> Array:
+        """Each feature's edges as a full search tree, where place i has children 2i and 2i + 1."""
+        size = 1 << int(self.sizes.max() - 2).bit_length()
+        heaps = np.full((len(self.nominal), size), np.inf)
+        ranks = np.arange(1, size)
+        places = (size + ranks) // (2 * (ranks & -ranks))
+        for heap, edges in zip(heaps, np.split(self.edges, self.starts[1:-1]), strict=True):
+            heap[places[: len(edges)]] = edges
+        return heaps
 
     def is_sound(self, features: int) -> bool:
         """Whether every search stays in bounds. The kernel does not check."""
@@ -60,6 +77,20 @@ class Bins:
             and (self.starts[0], self.edges.shape) == (0, (self.starts[-1],))
             and np.all(self.starts[1:] >= self.starts[:-1])
         )
+
+
+def transposed(X: Array, rows: Array | None = None) -> Array:
+    """A line per feature. numpy's own transposition misses the cache on nearly every cell."""
+    columns = np.empty((X.shape[1], len(X if rows is None else rows)), X.dtype)
+    for first in range(0, columns.shape[1], 512):
+        part = slice(first, first + 512)
+        columns[:, part] = X[part if rows is None else rows[part]].T
+    return columns
+
+
+def _floats(X: Array) -> Array:
+    """One of the two kinds of array for which the kernel is compiled."""
+    return np.require(X, np.float32 if X.dtype == np.float32 else np.float64, "CW")
 
 
 def _cuts(classes: list[Array], limit: int) -> Array:
@@ -89,26 +120,20 @@ def _known_values(classes: list[Array], limit: int) -> Array:
     return np.sort(values[commonest])
 
 
-@kernel
-def _encode(X: Array, edges: Array, starts: Array, nominal: Array, codes: Array) -> None:
-    block = 64  # Searching many rows in step keeps the processor busy while each waits on a load.
-    values = np.empty(block, np.float64)
-    below = np.empty(block, np.uint64)
-    for first in range(0, len(X), block):
-        rows = min(block, len(X) - first)
-        for feature in range(X.shape[1]):
-            start, count = starts[feature], starts[feature + 1] - starts[feature]
-            for i in range(rows):
-                values[i] = X[first + i, feature]
-                below[i] = start
-            left = count
-            while left > 0:
-                probe, step = np.uint64((left - 1) // 2), np.uint64((left + 1) // 2)
-                for i in range(rows):
-                    below[i] += step * np.uint64(edges[below[i] + probe] < values[i])
-                left //= 2
-            for i in range(rows):
-                rank = np.int64(below[i]) - start
-                if nominal[feature] and rank < count and edges[start + rank] != values[i]:
+@lean_kernel
+def _encode(
+    X: Array, heaps: Array, edges: Array, starts: Array, nominal: Array, codes: Array
+) -> None:
+    size = heaps.shape[1]
+    for first in range(0, len(X), 64):  # A block of rows keeps one heap in the cache.
+        last = first + 64 if first + 64 < len(X) else len(X)
+        for feature in range(len(heaps)):
+            heap, start, count = heaps[feature], starts[feature], starts[feature + 1] - starts[feature]
+            for row in range(np.uint64(first), np.uint64(last)):
+                value, place, level = X[row, feature], 1, 1
+                while level < size:  # No branch depends on the value.
+                    place, level = 2 * place + (heap[np.uint64(place)] < value), 2 * level
+                rank = place - size
+                if nominal[feature] and rank < count and edges[start + rank] != value:
                     rank = count
-                codes[first + i, feature] = MISSING if np.isnan(values[i]) else rank + 1
+                codes[row, feature] = (rank + 1) * (value == value)

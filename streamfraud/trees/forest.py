@@ -2,13 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numba import types
+from numba.extending import intrinsic
+from llvmlite import ir
 
-from streamfraud.compiled import Array, in_threads, kernel
+from streamfraud.compiled import Array, in_threads, inner, lean_kernel, trailing_zeros
 from streamfraud.trees.growing import ANY_CODE, CHILD, FEATURE, LOW, WIDTH
 
 _ROWS_PER_THREAD = 4096
+_BLOCK = 64  # Rows that walk together: one for each bit of a word.
 
 
 @dataclass(frozen=True)
@@ -36,15 +41,17 @@ class Forest:
 
     def predict(self, codes: Array, threads: int = 1) -> Array:
         """The trees' mean estimate. A row's result does not depend on the rows beside it."""
-        sums = np.zeros((len(codes), self.values.shape[1]))
 
-        def walk(first: int) -> None:
-            part = slice(first, first + _ROWS_PER_THREAD)
-            _add_leaves(codes[part], self.nodes, self.values, self.roots, sums[part])
+        def walk(first: int) -> Array:
+            part = codes[first : first + _ROWS_PER_THREAD]
+            block = np.zeros((codes.shape[1], _BLOCK), codes.dtype)
+            lists = np.empty((3, 2 * _BLOCK * len(self.roots) + 2), np.int64)
+            sums = np.zeros((self.values.shape[1], len(part)))
+            _add_leaves(part, self.nodes, self.values, self.roots, block, lists, sums)
+            return sums.T
 
-        parts = range(0, len(codes), _ROWS_PER_THREAD)
-        in_threads(walk, parts, threads if len(parts) > 1 else 1)
-        return sums / len(self.roots)
+        parts = in_threads(walk, range(0, len(codes) or 1, _ROWS_PER_THREAD), threads)
+        return np.concatenate(parts) / len(self.roots)
 
     @property
     def baseline(self) -> float:
@@ -78,44 +85,83 @@ class Forest:
         )
 
 
-@kernel
-def _step(codes: Array, row: int, nodes: Array, at: np.uint64) -> np.uint64:
-    offset = np.uint64(codes[np.uint64(row), nodes[at, FEATURE]]) - np.uint64(nodes[at, LOW])
-    return np.uint64(nodes[at, CHILD]) + np.uint64(offset > np.uint64(nodes[at, WIDTH]))
+@intrinsic  # type: ignore[untyped-decorator]
+def _going_left(_: Any, codes: Any, low: Any, width: Any) -> Any:
+    """A bit for each code of a block, set if `0 <= code - low <= width`.
+
+    It is written in LLVM's portable vector operations, as no loop compiles to so few instructions.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        vector = ir.VectorType(context.get_data_type(codes.dtype), _BLOCK)
+
+        def repeated(number: Any) -> Any:
+            one = builder.insert_element(vector(None), builder.trunc(number, vector.element), ir.IntType(32)(0))
+            return builder.shuffle_vector(one, one, ir.VectorType(ir.IntType(32), _BLOCK)(None))
+
+        address = context.make_array(codes)(context, builder, arguments[0]).data
+        block = builder.load(builder.bitcast(address, vector.as_pointer()), align=1)
+        offsets = builder.sub(block, repeated(arguments[1]))
+        left = builder.icmp_unsigned("<=", offsets, repeated(arguments[2]))
+        return builder.bitcast(left, ir.IntType(_BLOCK))
+
+    return types.int64(codes, types.int64, types.int64), generate
 
 
-@kernel
-def _add_leaves(codes: Array, nodes: Array, values: Array, roots: Array, sums: Array) -> None:
-    # A block of rows descends a tree level by level, so that their loads overlap and no branch
-    # depends on the data. Rows that have reached a leaf drop out of the list.
-    block = 256
-    places, walking = np.empty(block, np.uint32), np.empty(block, np.uint32)
-    for first in range(0, len(codes), block):
-        rows = min(block, len(codes) - first)
-        for root in roots:
-            for i in range(rows):
-                places[i], walking[i] = root, i
-            left = rows
-            while left:
-                still = np.uint64(0)
-                for j in range(left):
-                    i = walking[j]
-                    at = _step(codes, first + i, nodes, np.uint64(places[i]))
-                    to = _step(codes, first + i, nodes, at)
-                    places[i], walking[still] = to, i
-                    still += np.uint64(to != at)
-                left = int(np.int64(still))
-            for output in range(values.shape[1]):
-                for i in range(rows):
-                    sums[first + i, output] += values[places[i], output]
+@lean_kernel
+def _add_leaves(
+    codes: Array, nodes: Array, values: Array, roots: Array, block: Array, lists: Array, sums: Array
+) -> None:
+    """A block of rows descends all trees at once, level by level.
+
+    A list holds nodes, each with a bit for every row that has reached it. Most rows take the same
+    few paths, so this visits far fewer nodes than walking row by row. Entries are written first and
+    counted if wanted, so that no branch depends on the data.
+    """
+    level, below, leaves = lists[0], lists[1], lists[2]
+    for first in range(0, len(codes), _BLOCK):
+        part, everyone = codes[first : first + _BLOCK], 0
+        for row in range(len(part)):
+            everyone |= 1 << row
+            for feature in range(len(block)):
+                block[feature, row] = part[row, feature]
+        walking = arrived = 0
+        for tree in range(len(roots)):
+            walking = _append(level, walking, np.int64(roots[tree]), everyone)
+        while walking:
+            going = 0
+            for i in range(walking >> 1):
+                at, rows = np.uint64(level[np.uint64(2 * i)]), level[np.uint64(2 * i + 1)]
+                child = np.int64(nodes[at, CHILD])
+                left = _going_left(block[nodes[at, FEATURE]], nodes[at, LOW], nodes[at, WIDTH])
+                ending = rows * (child == np.int64(at))
+                arrived = _append(leaves, arrived, child, ending)
+                going = _append(below, going, child, (rows ^ ending) & left)
+                going = _append(below, going, child + 1, (rows ^ ending) & ~left)
+            level, below, walking = below, level, going
+        for output in range(len(sums)):
+            out = sums[output, first:]
+            for i in range(arrived >> 1):
+                value, rows = values[np.uint64(leaves[np.uint64(2 * i)]), output], leaves[np.uint64(2 * i + 1)]
+                while rows:
+                    out[np.uint64(trailing_zeros(rows))] += value
+                    rows &= rows - 1
 
 
-@kernel
+@inner
+def _append(entries, size, node, rows):
+    entries[np.uint64(size)], entries[np.uint64(size + 1)] = node, rows
+    return size + 2 * (rows != 0)
+
+
+@lean_kernel
 def _add_steps(codes: Array, nodes: Array, values: Array, roots: Array, sums: Array) -> None:
-    for root in roots:
+    for tree in range(len(roots)):
         for row in range(len(codes)):
-            at = np.uint64(root)
+            at = np.int64(roots[tree])
             while nodes[at, CHILD] != at:
-                to = _step(codes, row, nodes, at)
-                sums[row, nodes[at, FEATURE]] += values[to, -1] - values[at, -1]
+                feature = nodes[at, FEATURE]
+                offset = np.int64(codes[row, feature]) - np.int64(nodes[at, LOW])
+                to = np.int64(nodes[at, CHILD]) + (not 0 <= offset <= nodes[at, WIDTH])
+                sums[row, feature] += values[to, -1] - values[at, -1]
                 at = to

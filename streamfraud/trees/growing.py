@@ -2,145 +2,320 @@
 
 Every split is one test: a row goes left if `low <= code <= low + width`. That covers a threshold
 with missing values on either side, missing against present, and one nominal value against the rest.
+
+A node owns one span of the bag per class, and a split reorders its spans in place. Hot loops index
+with unsigned numbers, which spares the test for a negative index.
 """
 
-import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
+from typing import NamedTuple
 
-from streamfraud.compiled import Array, kernel
+import numpy as np
+
+from streamfraud.compiled import Array, inner, lean_kernel, trailing_zeros
 
 # The columns of a node. The right child follows the left one. A leaf is its own left child and
-# sends every code there, so a walk needs no test for having arrived.
+# sends every code there.
 FEATURE, LOW, WIDTH, CHILD = range(4)
 ANY_CODE = 2**32 - 1
 
-# Features counted in one pass over the rows: their additions overlap in the processor.
-LANES = 4
+_CACHED_CODES = 2**19  # A node with fewer keeps its whole rows in the processor's cache.
 
 
-@kernel
-def _draw(state: Array, bound: int) -> int:
-    """A random integer below `bound`, by SplitMix64."""
-    state[0] += np.uint64(0x9E3779B97F4A7C15)
-    bits = state[0]
-    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return int(np.int64(((bits >> np.uint64(32)) * np.uint64(bound)) >> np.uint64(32)))
+class Table(NamedTuple):
+    """The same codes in C and in Fortran order. Feature f has `starts[f + 1] - starts[f]` bins."""
+
+    by_row: Array
+    by_feature: Array
+    starts: Array
+    nominal: Array
 
 
-@kernel
-def bootstrap(rows: int, seed: int) -> Array:
-    """How often each row comes up in as many draws with replacement."""
-    state = np.full(1, seed, np.uint64)
-    counts = np.zeros(rows, np.uint8)
-    for _ in range(rows):
-        counts[_draw(state, rows)] += 1
-    return counts
+class Tree(NamedTuple):
+    """Each node's test, its weight in each class, and its split's gain."""
+
+    nodes: Array
+    totals: Array
+    gains: Array
 
 
-@kernel
-def _count(
-    codes: Array, features: Array, rows: Array, weights: Array, spans: Array, histograms: Array
-) -> None:
-    """Add the node's weights to one histogram per lane and class."""
-    a, b, c, d = codes[features[0]], codes[features[1]], codes[features[2]], codes[features[3]]
-    for label in range(len(spans)):
-        for i in range(np.uint64(spans[label, 0]), np.uint64(spans[label, 1])):
-            row, weight = rows[i], weights[i]
-            histograms[0, label, a[row]] += weight
-            histograms[1, label, b[row]] += weight
-            histograms[2, label, c[row]] += weight
-            histograms[3, label, d[row]] += weight
+class _Scratch(NamedTuple):
+    histograms: Array  # By class and bin.
+    counted: Array  # By feature and class: the span of the bag that the histogram holds.
+    copies: Array
+    marks: Array
+    present: Array  # The codes of one feature that occur in the node.
+    left: Array  # By class, then for all classes: each candidate split's weight on the left.
+    gains: Array  # Each candidate's.
+    order: Array  # The features, those drawn for this node first.
+    tests: Array  # Each drawn feature's offer: the feature, and its lowest and highest left code.
+    offers: Array  # That offer's gain, and the merit by which it is chosen.
+    spare: Array
+    stack: Array
 
 
-@kernel
-def _occupied(
-    column: Array, size: int, rows: Array, spans: Array, histogram: Array, marks: Array, out: Array
+def grow(
+    table: Table,
+    bag: Array,
+    root: Array,
+    max_features: int,
+    min_leaf: float,
+    seed: int,
+    gain_ratio: bool,
+) -> Tree:
+    """`root` is each class's span of the bag. Weights, `min_leaf` too, are in the bag's units.
+
+    A gain is a squared Hellinger distance, or with `gain_ratio` an information gain.
+    """
+    classes, features, most = len(root), len(table.nominal), 2 * len(bag) + 1
+    widest = np.diff(table.starts).max()
+    tree = Tree(np.empty((most, 4), np.uint32), np.empty((most, classes)), np.empty(most))
+    spans = np.empty((most, classes, 2), np.int64)
+    spans[0] = root
+    scratch = _Scratch(
+        histograms=np.zeros((classes, table.starts[-1]), np.int64),
+        counted=np.zeros((features, classes, 2), np.int64),
+        copies=np.zeros((4, widest), np.int64),
+        marks=np.zeros(widest // 64 + 1, np.int64),
+        present=np.empty(widest, np.int64),
+        left=np.empty((classes + 1, 2 * widest)),
+        gains=np.empty(2 * widest),
+        order=np.arange(features),
+        tests=np.empty((features, 3), np.int64),
+        offers=np.empty((features, 2)),
+        spare=np.empty(len(bag), np.int64),
+        stack=np.empty(len(bag) + 1, np.int64),
+    )
+    # None is a type of its own, so a Hellinger tree never compiles the other criterion.
+    count = _grow(table, bag, spans, tree, scratch, max_features, min_leaf, seed, gain_ratio or None)
+    return Tree(*(column[:count].copy() for column in tree))
+
+
+@lean_kernel
+def _grow(
+    table: Table,
+    bag: Array,
+    spans: Array,
+    tree: Tree,
+    scratch: _Scratch,
+    max_features: int,
+    min_leaf: float,
+    seed: int,
+    gain_ratio: bool | None,
 ) -> int:
-    """List the codes present in the node, in order, at a cost that shrinks with the node."""
-    found = members = 0
-    for label in range(len(spans)):
-        members += spans[label, 1] - spans[label, 0]
-    if members >= size:
-        for code in range(size):
-            weight = 0.0
-            for label in range(len(spans)):
-                weight += histogram[label, code]
-            out[found] = code
-            found += weight > 0
-        return found
-    for label in range(len(spans)):
-        for i in range(np.uint64(spans[label, 0]), np.uint64(spans[label, 1])):
-            mark = np.uint64(column[rows[i]])
-            marks[mark >> np.uint64(6)] |= np.uint64(1) << (mark & np.uint64(63))
-    for word in range((size + 63) // 64):
-        bits, marks[word] = marks[word], 0
-        while bits:
-            out[found] = 64 * word + np.int64(trailing_zeros(bits))
-            found += 1
-            bits &= bits - np.uint64(1)
+    histograms, counted, copies, marks, present, left, gains = scratch[:7]
+    order, tests, offers, spare, stack = scratch[7:]
+    stack[0], waiting, count = 0, 1, 1
+    while waiting:
+        waiting -= 1
+        at = stack[waiting]
+        node, totals, span = tree.nodes[at], tree.totals[at], spans[at]
+        node[FEATURE], node[LOW], node[WIDTH], node[CHILD], tree.gains[at] = 0, 0, ANY_CODE, at, 0
+        rows, total, mixed = _weigh(bag, span, totals)
+        if not mixed or total < 2 * min_leaf:
+            continue
+
+        codes = table.by_row if rows * len(order) < _CACHED_CODES else table.by_feature
+        offered = 0
+        for drawn in range(len(order)):
+            seed = seed * 6364136223846793005 + 1442695040888963407  # Knuth's generator.
+            other = drawn + (np.uint32(seed >> 32) * (len(order) - drawn) >> 32)
+            feature = order[other]
+            order[drawn], order[other] = feature, order[drawn]
+
+            column, nominal = codes[:, feature], table.nominal[feature]
+            first, last = table.starts[feature], table.starts[feature + 1]
+            for label in range(len(span)):
+                histogram = histograms[label, first:last]
+                _recount(column, bag, counted[feature, label], span[label], histogram, copies)
+            if 2 * rows < last - first:
+                found = _present_in_rows(column, bag, span, marks, present)
+            else:
+                found = _present_in_bins(histograms, first, last, present)
+            candidates = _left_sides(histograms, first, present, found, nominal, left)
+            if gain_ratio is None:
+                _distances(left, candidates, totals, total, gains)
+            else:
+                _information_gains(left, candidates, totals, total, gains)
+            winner = _best(gains, left[-1], candidates, min_leaf, total - min_leaf)
+            if winner < 0:  # A feature that cannot split the node uses up no draw.
+                continue
+            size = left[-1, winner]
+            low, high = _test(present, found, winner, nominal, 2 * size >= total)
+            tests[offered, 0], tests[offered, 1], tests[offered, 2] = feature, low, high
+            offers[offered, 0] = offers[offered, 1] = gains[winner]
+            if gain_ratio is not None:
+                offers[offered, 1] /= _information(size, total) / total
+            offered += 1
+            if offered == max_features:
+                break
+        if not offered:
+            continue
+
+        best = _choose(offers, offered)
+        feature, low, high = tests[best, 0], tests[best, 1], tests[best, 2]
+        node[FEATURE], node[LOW], node[WIDTH], node[CHILD] = feature, low, high - low, count
+        tree.gains[at] = offers[best, 0]
+        lefts = _split(codes[:, feature], low, high, bag, span, spans[count:], spare)
+        larger = 2 * lefts < rows  # It goes first, while the histograms still hold its parent.
+        stack[waiting], stack[waiting + 1] = count + 1 - larger, count + larger
+        waiting, count = waiting + 2, count + 2
+    return count
+
+
+@inner
+def _weigh(bag: Array, span: Array, totals: Array) -> tuple[int, float, bool]:
+    """Fill in each class's weight. Return the rows, their weight, and whether classes mix."""
+    rows = total = classes = 0
+    for label in range(len(span)):
+        weight = 0
+        for i in range(np.uint64(span[label, 0]), np.uint64(span[label, 1])):
+            weight += bag[i] >> 32
+        totals[label] = weight
+        rows += span[label, 1] - span[label, 0]
+        total += weight
+        classes += weight > 0
+    return rows, float(total), classes > 1
+
+
+@inner
+def _recount(
+    column: Array, bag: Array, counted: Array, span: Array, histogram: Array, copies: Array
+) -> None:
+    """Turn the histogram of the span `counted` into that of `span`, by the shorter way.
+
+    On skewed data most splits peel a few rows off a large node. Taking those out of an ancestor's
+    histogram is far less work than counting the rest.
+    """
+    first, last, start, stop = counted[0], counted[1], span[0], span[1]
+    counted[0], counted[1] = start, stop
+    staying = stop - start if first <= start and stop <= last else 0
+    if last - first > 2 * staying + (len(histogram) >> 4):
+        for code in range(len(histogram)):
+            histogram[code] = 0
+        first = last = staying = 0
+    before = first, last if last < start else start, -1
+    after = first if first > stop else stop, last, -1
+    for at, end, sign in before, after, (start + staying, stop, 1):
+        # Additions to one bin wait for each other, so a long run is spread over four copies.
+        if end - at > 4 * len(histogram):
+            while at + 4 <= end:
+                for copy in range(4):
+                    entry = bag[np.uint64(at + copy)]
+                    copies[copy, column[np.uint32(entry)]] += entry >> 32
+                at += 4
+            for copy in range(len(copies)):
+                for code in range(len(histogram)):
+                    histogram[code] += sign * copies[copy, code]
+                    copies[copy, code] = 0
+        for i in range(end - at):
+            entry = bag[np.uint64(at + i)]
+            histogram[column[np.uint32(entry)]] += sign * (entry >> 32)
+
+
+@inner
+def _present_in_bins(histograms: Array, first: int, last: int, present: Array) -> int:
+    """List the codes that occur in the node, in order, and count them."""
+    for label in range(len(histograms)):
+        for code in range(last - first):
+            present[code] = histograms[label, np.uint64(first + code)] | present[code] * (label > 0)
+    found = 0
+    for code in range(last - first):
+        occurs = present[code] > 0
+        present[np.uint64(found)] = code
+        found += occurs
     return found
 
 
-@kernel
-def _left_sides(histogram: Array, present: Array, found: int, nominal: bool, left: Array) -> int:
-    """Empty the histogram into each candidate split's left side, and count the candidates.
+@inner
+def _present_in_rows(column: Array, bag: Array, span: Array, marks: Array, present: Array) -> int:
+    """The same at a cost that shrinks with the node: each code sets a bit in `marks`."""
+    for label in range(len(span)):
+        for i in range(np.uint64(span[label, 0]), np.uint64(span[label, 1])):
+            code = np.int64(column[np.uint32(bag[i])])
+            marks[code >> 6] |= 1 << (code & 63)
+    found = 0
+    for word in range(len(marks)):
+        bits, marks[word] = marks[word], 0
+        while bits:
+            present[np.uint64(found)] = 64 * word + trailing_zeros(bits)
+            found += 1
+            bits &= bits - 1
+    return found
+
+
+@inner
+def _left_sides(
+    histograms: Array, first: int, present: Array, found: int, nominal: bool, left: Array
+) -> int:
+    """Fill in each candidate split's left side, and count the candidates.
 
     Candidate j is `present[j]` alone if nominal, or else the codes up to it. Where values are
     missing, the same thresholds follow once more with the missing ones sent right.
     """
-    twice = not nominal and present[0] == 0
-    for label in range(len(histogram)):
-        total = 0.0
+    classes, carried = len(histograms), 0 if nominal else -1
+    for j in range(found):
+        left[classes, j] = 0
+    for label in range(classes):
+        total = 0
         for j in range(found):
-            total = histogram[label, present[j]] + (0.0 if nominal else total)
-            histogram[label, present[j]] = 0.0
+            total = (total & carried) + histograms[label, np.uint64(first + present[j])]
             left[label, j] = total
-        if twice:
-            for j in range(1, found - 1):
-                left[label, found + j - 2] = left[label, j] - left[label, 0]
-    return found if nominal else 2 * found - 3 if twice else found - 1
+            left[classes, j] += total
+    if nominal or present[0] != 0:
+        return found - 1 + nominal
+    for label in range(classes + 1):
+        missing = left[label, 0]
+        for j in range(found - 2):
+            left[label, np.uint64(found - 1 + j)] = left[label, j + 1] - missing
+    return 2 * found - 3
 
 
-@kernel
-def _distances(left: Array, sizes: Array, count: int, totals: Array, gains: Array) -> None:
+@inner
+def _distances(left: Array, candidates: int, totals: Array, total: float, gains: Array) -> None:
     """Each candidate's squared Hellinger distance, for the class that it best sets apart."""
-    total = 0.0
-    for label in range(len(totals)):
-        total += totals[label]
-    for label in range(1 if len(totals) == 2 else len(totals)):
+    classes = len(totals)
+    for label in range(1 if classes == 2 else classes):
         ours, others = totals[label], total - totals[label]
-        if ours > 0 and others > 0:
-            scale = 2 / np.sqrt(ours * others)
-            for j in range(count):
-                a, b = left[label, j], sizes[j] - left[label, j]
-                overlap = np.sqrt(abs(a * b)) + np.sqrt(abs((ours - a) * (others - b)))
-                gains[j] = max(gains[j], 2 - overlap * scale)
+        scale = 2 / np.sqrt(ours * others)
+        for j in range(candidates):
+            a, b = left[label, j], left[classes, j] - left[label, j]
+            gain = 2 - scale * (np.sqrt(a * b) + np.sqrt((ours - a) * (others - b)))
+            most = gains[j] if label else 0.0
+            gains[j] = gain if gain > most else most  # An absent class gives NaN, and loses.
 
 
-@kernel
-def _entropy(part: float, whole: float) -> float:
-    """The information, in bits, of `part` being `whole` less the rest; weighted by `whole`."""
+@inner
+def _information_gains(
+    left: Array, candidates: int, totals: Array, total: float, gains: Array
+) -> None:
+    """What the side tells of the class, which is what the class tells of the side."""
+    for j in range(candidates):
+        gain = _information(left[-1, j], total)
+        for label in range(len(totals)):
+            gain -= _information(left[label, j], totals[label])
+        gains[j] = max(gain / total, 0.0)
+
+
+@inner
+def _information(part: float, whole: float) -> float:
+    """The entropy in bits of dividing `whole` into `part` and the rest, times `whole`."""
     rest = whole - part
     if part <= 0 or rest <= 0:
         return 0.0
     return float(part * np.log2(whole / part) + rest * np.log2(whole / rest))
 
 
-@kernel
-def _information(left: Array, sizes: Array, count: int, totals: Array, gains: Array) -> None:
-    """Each candidate's information gain: what knowing the class tells of the side, and back."""
-    total = 0.0
-    for label in range(len(totals)):
-        total += totals[label]
-    for j in range(count):
-        gain = _entropy(sizes[j], total)
-        for label in range(len(totals)):
-            gain -= _entropy(left[label, j], totals[label])
-        gains[j] = max(gain / total, 0.0)
+@inner
+def _best(gains: Array, sizes: Array, candidates: int, least: float, most: float) -> int:
+    """The candidate of most gain among those whose left side has an allowed size, or -1."""
+    winner, gain = -1, -1.0
+    for j in range(candidates):
+        if gains[j] > gain and least <= sizes[j] <= most:
+            winner, gain = j, gains[j]
+    return winner
 
 
-@kernel
+@inner
 def _test(present: Array, found: int, winner: int, nominal: bool, heavy: bool) -> tuple[int, int]:
     """A candidate's lowest and highest code. Gaps that training never saw take the heavy side."""
     if nominal:
@@ -152,146 +327,36 @@ def _test(present: Array, found: int, winner: int, nominal: bool, heavy: bool) -
         low = 0 if heavy or present[0] == 0 else 1
     if present[winner] == 0:
         return 0, 0
-    return low, (present[winner] + present[winner + 1] - 1) // 2
+    return low, (present[winner] + present[winner + 1] - 1) >> 1
 
 
-@kernel
-def _partition(
-    column: Array, node: Array, start: int, stop: int, rows: Array, weights: Array, spare: Array
+@inner
+def _choose(offers: Array, offered: int) -> int:
+    """As in C4.5, the offer of most merit among those of at least average gain."""
+    average, best, merit = 0.0, 0, -1.0
+    for j in range(offered):
+        average += offers[j, 0] / offered
+    for j in range(offered):
+        if offers[j, 1] > merit and offers[j, 0] >= average * (1 - 1e-9):
+            best, merit = j, offers[j, 1]
+    return best
+
+
+@inner
+def _split(
+    column: Array, low: int, high: int, bag: Array, span: Array, children: Array, spare: Array
 ) -> int:
-    """Move the rows that go left to the front, keeping their order. Return where they end."""
-    low, width = np.uint64(node[LOW]), np.uint64(node[WIDTH])
-    kept, moved = np.uint64(start), np.uint64(0)
-    for i in range(np.uint64(start), np.uint64(stop)):
-        row, weight = rows[i], weights[i]
-        rows[kept], weights[kept] = row, weight
-        spare[0, moved], spare[1, moved] = row, weight
-        goes_left = np.uint64(np.uint64(column[row]) - low <= width)
-        kept += goes_left
-        moved += np.uint64(1) - goes_left
-    for i in range(moved):
-        rows[kept + np.uint64(i)], weights[kept + np.uint64(i)] = spare[0, i], spare[1, i]
-    return int(np.int64(kept))
-
-
-@kernel
-def grow(
-    codes: Array,
-    sizes: Array,
-    nominal: Array,
-    class_starts: Array,
-    weight: Array,
-    max_features: int,
-    min_leaf: float,
-    seed: int,
-    gain_ratio: bool | None,
-) -> tuple[Array, Array, Array]:
-    """Return each node's test, its weight in each class, and its split's gain.
-
-    The gain is the squared Hellinger distance if `gain_ratio` is None, which compiles the other
-    criterion away. Otherwise it is the information gain, and as in C4.5 each feature offers its
-    split of most gain, and the best ratio wins among the offers of at least average gain.
-
-    `codes` has a line per feature, and its rows are sorted by class. A node holds one span of
-    `rows` per class, so counting never looks up a label.
-    """
-    classes, most = len(class_starts) - 1, 2 * len(weight) + 1
-    rows, weights = np.empty(len(weight) + 1, np.uint32), np.empty(len(weight) + 1, np.float64)
-    nodes, worth = np.empty((most, 4), np.uint32), np.empty(most, np.float64)
-    spans, totals = np.empty((most, classes, 2), np.int64), np.empty((most, classes), np.float64)
-    used = 0
-    for label in range(classes):
-        spans[0, label, 0], total = used, 0.0
-        for row in range(class_starts[label], class_starts[label + 1]):
-            rows[used], weights[used] = row, weight[row]
-            used += weight[row] > 0
-            total += weight[row]
-        spans[0, label, 1], totals[0, label] = used, total
-
-    widest, order = 0, np.empty(len(sizes), np.int64)
-    for feature in range(len(sizes)):
-        widest, order[feature] = max(widest, sizes[feature]), feature
-    state, lanes = np.full(1, seed, np.uint64), np.empty(LANES, np.int64)
-    histograms, marks = np.zeros((LANES, classes, widest)), np.zeros(widest // 64 + 1, np.uint64)
-    present, left = np.empty(widest + 1, np.int64), np.empty((classes, 2 * widest), np.float64)
-    left_sizes, gains = np.empty(2 * widest, np.float64), np.empty(2 * widest, np.float64)
-    spare, stack = np.empty((2, used + 1), np.float64), np.empty(most, np.int64)
-    tests, offers = np.empty((max_features, 4), np.uint32), np.empty((max_features, 2), np.float64)
-    lefts = np.empty((max_features, classes), np.float64)
-
-    stack[0], waiting, count = 0, 1, 1
-    while waiting:
-        waiting -= 1
-        at = stack[waiting]
-        node, span, total, mixed = nodes[at], spans[at], 0.0, 0
-        node[FEATURE], node[LOW], node[WIDTH], node[CHILD], worth[at] = 0, 0, ANY_CODE, at, 0
-        for label in range(classes):
-            total += totals[at, label]
-            mixed += span[label, 1] > span[label, 0]
-        if mixed < 2 or total < 2 * min_leaf:
-            continue
-
-        drawn, tried, summed = 0, 0, 0.0
-        while tried < max_features and drawn < len(order):
-            wanted = min(LANES, len(order) - drawn)
-            for lane in range(LANES):
-                if lane < wanted:
-                    other = drawn + _draw(state, len(order) - drawn)
-                    order[drawn], order[other] = order[other], order[drawn]
-                    drawn += 1
-                lanes[lane] = order[drawn - 1]
-            _count(codes, lanes, rows, weights, span, histograms)
-            for lane in range(LANES):
-                feature, histogram = lanes[lane], histograms[lane]
-                found = _occupied(
-                    codes[feature], sizes[feature], rows, span, histogram, marks, present
-                )
-                candidates = _left_sides(histogram, present, found, nominal[feature], left)
-                if lane >= wanted or tried == max_features or found < 2:
-                    continue
-                for j in range(candidates):
-                    left_sizes[j], gains[j] = 0.0, 0.0
-                for label in range(classes):
-                    for j in range(candidates):
-                        left_sizes[j] += left[label, j]
-                if gain_ratio is None:
-                    _distances(left, left_sizes, candidates, totals[at], gains)
-                else:
-                    _information(left, left_sizes, candidates, totals[at], gains)
-                winner, gain = -1, -1.0
-                for j in range(candidates):
-                    if gains[j] > gain and min_leaf <= left_sizes[j] <= total - min_leaf:
-                        winner, gain = j, gains[j]
-                if winner < 0:  # A feature that cannot split the node uses up no draw.
-                    continue
-                heavy = 2 * left_sizes[winner] >= total
-                low, high = _test(present, found, winner, nominal[feature], heavy)
-                tests[tried, FEATURE], tests[tried, LOW] = feature, low
-                tests[tried, WIDTH], offers[tried, 0], offers[tried, 1] = high - low, gain, gain
-                if gain_ratio is not None:
-                    offers[tried, 1] *= total / max(_entropy(left_sizes[winner], total), 1e-300)
-                for label in range(classes):
-                    lefts[tried, label] = left[label, winner]
-                tried, summed = tried + 1, summed + gain
-        best = -1
-        for j in range(tried):
-            enough = offers[j, 0] >= summed / tried * (1 - 1e-9)
-            if enough and (best < 0 or offers[j, 1] > offers[best, 1]):
-                best = j
-        if best < 0:
-            continue
-
-        for column in range(CHILD):
-            node[column] = tests[best, column]
-        node[CHILD], worth[at] = count, offers[best, 0]
-        for label in range(classes):
-            start, stop = span[label, 0], span[label, 1]
-            cut = _partition(codes[node[FEATURE]], node, start, stop, rows, weights, spare)
-            spans[count, label, 0], spans[count, label, 1] = start, cut
-            spans[count + 1, label, 0], spans[count + 1, label, 1] = cut, stop
-            totals[count, label] = max(lefts[best, label], 0.0) if cut > start else 0.0
-            rest = totals[at, label] - totals[count, label]
-            totals[count + 1, label] = max(rest, 0.0) if stop > cut else 0.0
-        stack[waiting], stack[waiting + 1] = count + 1, count
-        waiting, count = waiting + 2, count + 2
-    return nodes[:count].copy(), totals[:count].copy(), worth[:count].copy()
+    """Divide each span between two children, keeping the rows' order. Count those that go left."""
+    lefts, codes = 0, np.uint64(high - low + 1)
+    for label in range(len(span)):
+        start, stop = span[label, 0], span[label, 1]
+        rows, kept = bag[start:stop], 0
+        for i in range(len(rows)):
+            rows[np.uint64(kept)] = spare[np.uint64(i - kept)] = entry = rows[i]
+            kept += np.uint64(column[np.uint32(entry)] - low) < codes
+        for i in range(len(rows) - kept):
+            rows[np.uint64(kept + i)] = spare[i]
+        children[0, label, 0], children[0, label, 1] = start, start + kept
+        children[1, label, 0], children[1, label, 1] = start + kept, stop
+        lefts += kept
+    return lefts

@@ -1,0 +1,60 @@
+"""Draws the rows on which one tree is grown.
+
+A bag is one array of entries, sorted by class. An entry has a row's number in its low half and the
+row's weight in its high half. Weights are whole units, so that sums are exact and a row can be
+taken out of a histogram without trace.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from streamfraud.compiled import Array, lean_kernel
+
+# The heaviest row's units. That is finer than float32, and leaves room to draw a row 31 times.
+_WEIGHT_BITS = 26
+
+
+@dataclass(frozen=True)
+class Urn:
+    """Every row's entry, where each class ends among them, and the weight of one unit."""
+
+    entries: Array
+    ends: Array
+    unit: float
+
+    @classmethod
+    def of(cls, y: Array, weight: Array) -> "Urn":
+        rows = np.argsort(y, kind="stable")
+        rows = rows[weight[rows] > 0]
+        # A power of two leaves whole weights as they are.
+        unit = 2.0 ** (int(np.frexp(weight.max())[1]) - _WEIGHT_BITS)
+        entries = np.ceil(weight[rows] / unit).astype(np.int64) << 32 | rows
+        return cls(entries, np.bincount(y[rows], minlength=max(y.max() + 1, 2)).cumsum(), unit)
+
+    def draw(self, seed: int, resample: bool) -> tuple[Array, Array]:
+        """A bootstrap sample, or else every row once; and each class's span of that bag."""
+        rows = len(self.entries)
+        counts, bag = np.full(rows, not resample, np.uint8), np.empty(rows, np.int64)
+        spans = np.empty((len(self.ends), 2), np.int64)
+        _draw(self.entries, self.ends, rows * resample, seed, counts, bag, spans)
+        return bag[: spans[-1, 1]], spans
+
+
+@lean_kernel
+def _draw(
+    entries: Array, ends: Array, draws: int, seed: int, counts: Array, bag: Array, spans: Array
+) -> None:
+    state = np.uint64(seed)
+    for _ in range(draws):  # SplitMix64.
+        state += np.uint64(0x9E3779B97F4A7C15)
+        bits = (state ^ (state >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
+        bits = (bits ^ (bits >> 27)) * np.uint64(0x94D049BB133111EB)
+        counts[((bits >> 32) * np.uint64(draws)) >> 32] += 1
+    used = start = 0
+    for label in range(len(ends)):
+        spans[label, 0] = used
+        for i in range(np.uint64(start), np.uint64(ends[label])):
+            bag[np.uint64(used)] = (entries[i] >> 32) * counts[i] << 32 | np.uint32(entries[i])
+            used += counts[i] > 0
+        spans[label, 1], start = used, ends[label]
