@@ -31,6 +31,7 @@ log = logging.getLogger(__name__)
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.5, 15.0
 _LONGEST_RETRY_S = 1800.0
 _CHORES_EVERY_S = 0.2
+_CHECKPOINT_SHARE = 0.1  # Of the time, at most: scoring waits, and a large state is slow to write.
 
 
 class Observer(Protocol):
@@ -66,14 +67,19 @@ class Daemon:
                 with closing(self._connect()) as stream:
                     self._serve(stream, stop)
             except StreamError as error:  # Memory may be ahead of Kafka, so it is dropped.
-                self._observer.beat(ready=False)
                 log.warning("reconnecting", extra={"cause": str(error), "in_s": self._pause_s})
-                stop.wait(self._pause_s)
-                self._pause_s = min(2 * self._pause_s, _LONGEST_PAUSE_S)
+                self._back_off(stop)
+
+    def _back_off(self, stop: Event) -> None:
+        until_s = time.monotonic() + self._pause_s
+        while time.monotonic() < until_s and not stop.is_set():
+            self._observer.beat(ready=False)
+            stop.wait(_CHORES_EVERY_S)
+        self._pause_s = min(2 * self._pause_s, _LONGEST_PAUSE_S)
 
     def _serve(self, stream: Stream, stop: Event) -> None:
         engine, position = self._recover(stream)
-        learner, chores_at_s = engine.learner, 0.0
+        learner, chores_at_s, rested_at_s = engine.learner, 0.0, 0.0
         while not stop.is_set():
             if time.monotonic() >= chores_at_s:
                 self._mind_models(engine)
@@ -89,8 +95,10 @@ class Daemon:
             stream.commit(delivery, served)
             self._pause_s = _FIRST_PAUSE_S
             self._observer.served(served, delivery)
-            if self._store.wants_checkpoint or learner.ledger.is_full:
+            due = self._store.wants_checkpoint or learner.ledger.is_full
+            if due and (began_s := time.monotonic()) >= rested_at_s:
                 self._store.checkpoint(engine, position)
+                rested_at_s = began_s + (time.monotonic() - began_s) / _CHECKPOINT_SHARE
         self._observer.beat(ready=False)
         self._store.checkpoint(engine, position)
 
@@ -113,7 +121,8 @@ class Daemon:
             self._store.checkpoint(engine, position)
         stream.start(position.offsets)
         self._accept_gap = False
-        log.info("ready", extra={"replayed_batches": batches})
+        champion = engine.scorer.champion
+        log.info("ready", extra={"replayed": batches, "model": champion and champion.card.id})
         return engine, position
 
     def _mind_models(self, engine: Engine) -> None:

@@ -30,10 +30,10 @@ def resume(
         ]
 
     batches = len(positions) - 1
-    if batches and (
-        not committed or (differences(positions[-1]) and not differences(positions[-2]))
-    ):
-        batches -= 1
+    if batches and not differences(positions[-2]):
+        # Only the offsets that it moved can vouch for it: Kafka forgets those that stay idle.
+        moved = positions[-1].offsets.items() - positions[-2].offsets.items()
+        batches -= not moved <= committed.items()
     position = positions[batches]
     if committed and not position.offsets:
         log.warning("this workspace is new to the group, and goes on from the group's offsets")

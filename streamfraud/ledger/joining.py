@@ -10,6 +10,7 @@ import numpy as np
 from streamfraud.compiled import Array, kernel
 from streamfraud.durations import DAY, NEVER
 from streamfraud.events import LEGITIMATE, UNKNOWN, Outcomes, Step
+from streamfraud.keys import KeyIndex
 from streamfraud.ledger.ledger import Ledger
 from streamfraud.settings import Settings
 
@@ -97,7 +98,9 @@ class Joiner:
             early = np.concatenate([self._early, self._arrivals(step.labels)])
             self._early = early[np.argsort(early["due"], stable=True)]
         due, self._early = np.split(self._early, [bisect_right(self._early["due"], step.watermark)])
-        adopted = np.isin(self._orphans["key"], step.transactions.key)
+        arrived = KeyIndex()
+        arrived.add(step.transactions.key)
+        adopted = arrived.find(self._orphans["key"]) >= 0
         due = np.concatenate([self._orphans[adopted], due])
         position = self._ledger.rows.find(due["key"])
         unmatched = due[position < 0]

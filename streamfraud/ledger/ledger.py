@@ -144,8 +144,5 @@ class Ledger:
     def restore(self, state: dict[str, Any]) -> None:
         self.rows.restore(state["rows"])
         self.labels.restore(state["labels"])
-        self._served, self.frontier, self.mature = (
-            state["served"],
-            state["frontier"],
-            state["mature"],
-        )
+        self._served = state["served"]
+        self.frontier, self.mature = state["frontier"], state["mature"]

@@ -22,7 +22,7 @@ _BOOTSTRAP_MS = 5000
 _NOT_PASSED = (
     *("acks", "enable_idempotence", "transactional_id", "group_id", "enable_auto_commit"),
     *("isolation_level", "auto_offset_reset", "bootstrap_servers", "security_protocol"),
-    *("key_", "value_", "sasl_", "ssl_"),
+    *("key_", "value_", "sasl_", "ssl_", "kafka_client"),
 )
 
 
@@ -115,23 +115,27 @@ class Clients:
             raise StreamError(str(error)) from None
 
     def close(self, *clients: Any) -> None:
-        """Do not wait on a broker that is away, nor send what a failed producer still holds."""
+        """A client whose broker is away goes on closing in the background."""
         for client in clients:
             with suppress(StreamError, UserError):
-                if isinstance(client, KafkaProducer):
-                    self.within(lambda c=client: c.close(timeout=0), 1)  # type: ignore[misc]
-                else:
-                    self.within(client.close, 1)
+                self.within(client.close, 1)
 
     def _make(self, kind: Any, options: dict[str, Any]) -> Any:
         failure, client_log = _LastFailure(), logging.getLogger("kafka")
+        networks = []
+
+        def network(**config: Any) -> Any:
+            networks.append(kind.DEFAULT_CONFIG["kafka_client"](**config))
+            return networks[-1]
+
         client_log.addHandler(failure)
         try:
-            return kind(**self._common | options)
+            return kind(**self._common | options, kafka_client=network)
         except (errors.KafkaConfigurationError, TypeError, ValueError) as error:
             raise UserError(f"kafka: {error}") from None
         except errors.KafkaError as error:
             cause = failure.error or error
+            self.close(*networks)  # A failed constructor leaves its thread and sockets behind.
             if isinstance(cause, _REFUSALS) or "CERTIFICATE_VERIFY_FAILED" in str(cause):
                 raise UserError(
                     f"Kafka at {self._servers} is not trusted or refused the credentials: {cause}"

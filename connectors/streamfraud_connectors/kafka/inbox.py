@@ -61,14 +61,19 @@ class Inbox:
     def __init__(self, settings: Settings, reader: Reader, ordering: Ordering) -> None:
         self._reader, self._ordering, self._time = reader, ordering, settings.fields.time
         self._names = list(ordering.transactions)
+        self._room, self._label_room = settings.kafka.batch_records, settings.limits.waiting_labels
         self._held, self._rows = np.empty(0, _HELD), reader.transactions([])[0]
         self._unusable: dict[tuple[str, int], DeadLetter | None] = {}
         self._labels: list[Array] = []
         self._offsets = {name: p.position for name, p in ordering.partitions.items()}
 
-    def held(self) -> dict[str, int]:
-        counts = np.bincount(self._held["partition"], minlength=len(self._names))
-        return dict(zip(self._names, counts.tolist(), strict=True))
+    def __len__(self) -> int:
+        return len(self._held)
+
+    def throttle(self, watermark: int, waiting_labels: int) -> None:
+        full = np.flatnonzero(np.bincount(self._held["partition"]) >= self._room)
+        crowded = 2 * waiting_labels >= self._label_room
+        self._ordering.throttle({self._names[at] for at in full}, crowded, watermark)
 
     def add(self, polled: Polled, poll: int) -> None:
         if ours := {name: polled[name] for name in self._names if name in polled}:
@@ -137,6 +142,6 @@ class Inbox:
             partition, part = self._ordering.partitions[name], times[start : start + len(records)]
             part[:] = np.maximum.accumulate(part).clip(partition.newest)
             partition.newest, partition.position = int(part[-1]), records[-1].offset + 1
-            partition.moved_s = time.monotonic()
+            partition.awaited_s = 0.0
             start += len(records)
         return times

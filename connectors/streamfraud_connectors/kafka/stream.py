@@ -23,7 +23,7 @@ from streamfraud_connectors.kafka.clients import Clients
 from streamfraud_connectors.kafka.inbox import Inbox, Reader
 from streamfraud_connectors.records import encode_decisions
 
-_POLL_MS = 100
+_POLL_MS, _HOLDING_POLL_MS = 100, 5
 _ENDS_TIMEOUT_MS = 1000
 _IDLE_ENDS_EVERY_S = 0.5
 _ENDS_RETRY_S = 3.0
@@ -102,16 +102,19 @@ class KafkaStream:
         sides: dict[str, dict[str, Partition]] = {topic: {} for topic in self.topic_ids}
         for name, tp in self._inputs.items():
             self._consumer.seek(tp, offsets[name])
-            sides[tp.topic][name] = Partition(offsets[name], moved_s=time.monotonic())
+            sides[tp.topic][name] = Partition(offsets[name])
         self._ordering = Ordering(*sides.values())
         self._inbox = Inbox(self._settings, self._reader, self._ordering)
         self._offsets = offsets
 
     def read(self, watermark: int, waiting_labels: int) -> Delivery | None:
         self._inspect()
-        self._throttle(watermark, waiting_labels)
+        self._inbox.throttle(watermark, waiting_labels)
+        for name, partition in self._ordering.partitions.items():
+            steer = self._consumer.pause if partition.paused else self._consumer.resume
+            steer(self._inputs[name])
+        wait_ms = _HOLDING_POLL_MS if len(self._inbox) else _POLL_MS
         try:
-            wait_ms = 5 if any(self._inbox.held().values()) else _POLL_MS
             polled = self._consumer.poll(wait_ms, self._kafka.batch_records)
             self._polls += 1
             self._inbox.add(
@@ -120,7 +123,7 @@ class KafkaStream:
             self._find_ends(fresh=bool(polled))
         except errors.KafkaError as error:
             raise StreamError(str(error)) from None
-        release = self._ordering.release(self._polls, self._ends, time.monotonic())
+        release = self._ordering.release(self._polls, self._ends, 0 if polled else wait_ms / 1000)
         return self._inbox.take(release, watermark)
 
     def commit(self, delivery: Delivery, decisions: pa.Table) -> None:
@@ -174,18 +177,6 @@ class KafkaStream:
             key, value = None, value[:_DEAD_LETTER_BYTES]
             facts["truncated_from"] = str(len(letter.value))
         return self._kafka.dead_letters, value, key, [(k, v.encode()) for k, v in facts.items()]
-
-    def _throttle(self, watermark: int, waiting_labels: int) -> None:
-        """Stop reading a partition that is far ahead of the others, to keep memory bounded."""
-        held, ordering = self._inbox.held(), self._ordering
-        backlog = any(not p.is_read(p.end) for p in ordering.transactions.values())
-        crowded = backlog and 2 * waiting_labels >= self._settings.limits.waiting_labels
-        for name, partition in ordering.partitions.items():
-            ahead = crowded and partition.newest > watermark
-            pause = held[name] >= self._kafka.batch_records if name in held else ahead
-            if pause != partition.paused:
-                (self._consumer.pause if pause else self._consumer.resume)(self._inputs[name])
-                partition.paused = pause
 
     def _find_ends(self, fresh: bool) -> None:
         if time.monotonic() >= self._ends_at_s or (fresh and self.reachable):

@@ -53,6 +53,7 @@ class Checkpoints:
         engine.scorer.champion = self._models.champion()
         for last in islice(self._entries(), batches):
             engine.step(last.step, last.served)
+        self._path("npz").stat()  # If a running daemon has dropped it, its journal went too.
         return engine, last.position if last else Position(**saved["position"]), last
 
     def recover(self, batches: int) -> Engine:
@@ -60,10 +61,8 @@ class Checkpoints:
         for path in self._numbered("log", self._base):
             if last is None or path >= last.path:
                 os.truncate(path, last.end if last and path == last.path else 0)
-        self._batches, changed = (
-            batches,
-            engine_keys(replayed.settings) != engine_keys(self._settings),
-        )
+        self._batches = batches
+        changed = engine_keys(replayed.settings) != engine_keys(self._settings)
         engine = Engine(self._settings, self._shelf) if changed else replayed
         if changed:
             engine.restore(replayed.state())
@@ -87,7 +86,7 @@ class Checkpoints:
         self._path("log").touch()
         archive.sync_folder(self._folder)
 
-        for path in self._folder.iterdir():
+        for path in sorted(self._folder.iterdir(), reverse=True):
             if path not in (older, self._path("npz")) and not (
                 path.suffix == ".log" and path.stem >= older.stem
             ):

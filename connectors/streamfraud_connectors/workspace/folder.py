@@ -11,6 +11,7 @@ import msgspec
 
 from streamfraud.engine import Engine
 from streamfraud.errors import CorruptError, UserError
+from streamfraud.features.layout import Layout
 from streamfraud.hashing import derive_key
 from streamfraud.ports import Position
 from streamfraud.settings import Settings
@@ -32,6 +33,7 @@ class Manifest(msgspec.Struct):
     live: bool
     secret: str
     settings: dict[str, Any]
+    features: list[str]
 
 
 class Workspace:
@@ -66,8 +68,7 @@ def for_backtest(path: Path, settings: Settings, secret: str) -> Iterator[Worksp
 @contextmanager
 def for_daemon(path: Path, settings: Settings, secret: str) -> Iterator[Workspace]:
     with _locked(path):
-        if (path / _MANIFEST).exists():
-            check_compatible(path, settings, secret)
+        check_compatible(path, settings, secret)
         _write_manifest(path, settings, secret, live=True)
         workspace = Workspace(path, settings)
         if not any(file.suffix != PARTIAL for n in _FOLDERS for file in (path / n).iterdir()):
@@ -77,9 +78,13 @@ def for_daemon(path: Path, settings: Settings, secret: str) -> Iterator[Workspac
 
 def check_compatible(path: Path, settings: Settings, secret: str) -> None:
     """Stored features, entity state and models mean something only under these keys."""
+    if not (path / _MANIFEST).exists():
+        return
     manifest = _read_manifest(path)
     old, new = _meaning(Settings.parse(manifest.settings)), _meaning(settings)
     changes = [f"{key} was {old[key]} and is {new[key]}" for key in old if old[key] != new[key]]
+    if not changes and manifest.features != Layout(settings).names:
+        changes.append("another version of streamfraud made it, with other features")
     if settings.fields.texts and manifest.secret != _fingerprint(secret):
         changes.append("STREAMFRAUD_SECRET is not what it was (set, unset or changed)")
     if changes:
@@ -121,7 +126,8 @@ def _fingerprint(secret: str) -> str:
 
 
 def _write_manifest(path: Path, settings: Settings, secret: str, live: bool) -> None:
-    manifest = Manifest(FORMAT, live, _fingerprint(secret), engine_keys(settings))
+    features = Layout(settings).names
+    manifest = Manifest(FORMAT, live, _fingerprint(secret), engine_keys(settings), features)
     with atomic(path / _MANIFEST) as file:
         file.write(msgspec.json.format(msgspec.json.encode(manifest)) + b"\n")
     for name in _FOLDERS:

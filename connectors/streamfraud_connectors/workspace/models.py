@@ -52,7 +52,7 @@ class ModelFolder:
         self.cards[model.card.id], self.next_id = model.card, model.card.id + 1
 
     def load(self, id: int) -> Model:
-        if not self._path(id).exists():
+        if not 0 < id < 10**12 or not self._path(id).exists():
             raise UserError(f"there is no model {id}; `streamfraud models list` shows those kept")
         return Model.from_state(archive.load(self._path(id)))
 
@@ -75,14 +75,13 @@ class ModelFolder:
     def unpin(self) -> None:
         self._pin.unlink(missing_ok=True)
 
-    def roll_back(self) -> int:
+    def roll_back(self) -> None:
         """Pin the model that the champion replaced."""
         champion = self.champion_id
         earlier = None if champion is None else self.cards[champion].replaces
         if earlier is None:
             raise UserError("there is no earlier champion to go back to")
         self.pin(earlier)
-        return earlier
 
     def forget_before(self, time: int) -> None:
         """Delete the models that no retained decision can name, and that nothing falls back on."""

@@ -1,5 +1,6 @@
 """Commands that run and operate the daemon."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -7,6 +8,17 @@ import typer
 from streamfraud.cli.flags import Config, File, Labels
 
 app = typer.Typer()
+models = typer.Typer(no_args_is_help=True)
+app.add_typer(models, name="models", help="See and choose the models, even while the daemon runs.")
+
+Named = Annotated[
+    Path | None, typer.Option("--config", help="The config that names the workspace.")
+]
+Folder = Annotated[
+    Path | None, typer.Option("--workspace", help="The workspace itself; default: ./workspace.")
+]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+ModelId = Annotated[int, typer.Argument(help="The model's number, as in a decision.")]
 
 
 @app.command()
@@ -35,3 +47,78 @@ def replay(
     from streamfraud.cli.replay import replay
 
     replay(file, config, rate, labels)
+
+
+@app.command()
+def check(
+    config: Config,
+    sample: Annotated[
+        int, typer.Option(min=1, max=100_000, help="Newest records to read from each input topic.")
+    ] = 1000,
+    as_json: Json = False,
+) -> None:
+    """Test the connection, topics, records and workspace that `run` would use. Changes nothing."""
+    from streamfraud.cli.check import check
+
+    check(config, sample, as_json)
+
+
+@app.command()
+def explain(
+    id: Annotated[str, typer.Argument(help="The transaction's id.")],
+    config: Named = None,
+    workspace: Folder = None,
+    as_json: Json = False,
+) -> None:
+    """Show how a transaction was decided, and recompute its score from what is stored."""
+    from streamfraud.cli.explain import explain
+    from streamfraud.cli.models import find_workspace
+
+    explain(find_workspace(config, workspace), id, as_json)
+
+
+@models.command("list")
+def list_models(config: Named = None, workspace: Folder = None, as_json: Json = False) -> None:
+    """List the stored models."""
+    from streamfraud.cli.models import find_workspace, list_models
+
+    list_models(find_workspace(config, workspace).models, as_json)
+
+
+@models.command()
+def show(
+    model: Annotated[int | None, typer.Argument(help="Default: the champion.")] = None,
+    config: Named = None,
+    workspace: Folder = None,
+    as_json: Json = False,
+) -> None:
+    """Show one model's card and the race that chose its strategy."""
+    from streamfraud.cli.models import find_workspace, show
+
+    show(find_workspace(config, workspace).models, model, as_json)
+
+
+@models.command()
+def pin(
+    model: ModelId, config: Named = None, workspace: Folder = None, as_json: Json = False
+) -> None:
+    """Make this model the champion until `unpin`, whatever is trained meanwhile."""
+    from streamfraud.cli.models import change, find_workspace
+
+    change(find_workspace(config, workspace).models, lambda stored: stored.pin(model), as_json)
+
+
+@models.command()
+def unpin(config: Named = None, workspace: Folder = None, as_json: Json = False) -> None:
+    """Go back to the newest model that passed the gate."""
+    from streamfraud.cli.models import change, find_workspace
+
+    change(find_workspace(config, workspace).models, lambda stored: stored.unpin(), as_json)
+
+
+@models.command()
+def rollback(config: Named = None, workspace: Folder = None, as_json: Json = False) -> None:
+    """Pin the model that the champion replaced, with its threshold."""
+    from streamfraud.cli.models import change, find_workspace
+
+    change(find_workspace(config, workspace).models, lambda stored: stored.roll_back(), as_json)

@@ -1,0 +1,99 @@
+"""Looks at the topics as the daemon would find them. It writes nothing, and fences no daemon."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from kafka import TopicPartition
+
+from streamfraud.intake import Problems
+from streamfraud.settings import Settings
+from streamfraud_connectors.kafka import topics
+from streamfraud_connectors.kafka.clients import Clients
+from streamfraud_connectors.kafka.inbox import Reader
+
+_RIGHTS = {"transactions": "READ", "labels": "READ", "scores": "WRITE", "dead_letters": "WRITE"}
+
+
+@dataclass
+class Rejection:
+    """`partition` and `offset` are those of one such record."""
+
+    reason: str
+    partition: int
+    offset: int
+    records: int = 0
+
+
+@dataclass
+class Finding:
+    """`partitions` is `None` if the topic does not exist. `absent` fields had no value at all."""
+
+    role: str
+    topic: str
+    partitions: int | None
+    denied: str | None = None
+    sampled: int = 0
+    tombstones: int = 0
+    rejected: int = 0
+    rejections: list[Rejection] = field(default_factory=list)
+    absent: list[str] = field(default_factory=list)
+
+
+def survey(settings: Settings, clients: Clients, sample: int) -> list[Finding]:
+    names = {role: getattr(settings.kafka, role) for role in _RIGHTS}
+    admin, reader, findings = clients.admin(), Reader.of(settings, ""), []
+    try:
+        found = clients.within(lambda: topics.describe(admin, list(names.values())))
+    finally:
+        clients.close(admin)
+    readers: dict[str, Callable[[list[bytes | None]], tuple[Any, Problems]]] = {
+        "transactions": reader.transactions,
+        "labels": reader.labels,
+    }
+    for role, name in names.items():
+        topic = found.get(name)
+        findings.append(finding := Finding(role, name, topic.partitions if topic else None))
+        if topic and topic.rights and _RIGHTS[role] not in topic.rights:
+            finding.denied = _RIGHTS[role].lower()
+        elif topic and role in readers:
+            newest = _newest(clients, name, topic.partitions, sample)
+            records = [record for record in newest if record.value is not None]
+            rows, problems = readers[role]([record.value for record in records])
+            finding.sampled, finding.tombstones = len(newest), len(newest) - len(records)
+            finding.rejected, finding.rejections = len(problems), _rejections(records, problems)
+            if role == "transactions" and len(good := rows.filter(problems.spared(len(rows)))):
+                features = good.select([*settings.fields.numbers, *settings.fields.texts])
+                finding.absent = [n for n, gap in features.to_pandas().isna().all().items() if gap]
+    return findings
+
+
+def _rejections(records: list[Any], problems: Problems) -> list[Rejection]:
+    kinds: dict[str, Rejection] = {}
+    for row, reason in problems.items():
+        example = Rejection(reason, records[row].partition, records[row].offset)
+        kinds.setdefault(reason.partition(" (byte ")[0], example).records += 1
+    return sorted(kinds.values(), key=lambda kind: -kind.records)
+
+
+def _newest(clients: Clients, topic: str, partitions: int, count: int) -> list[Any]:
+    consumer, places = clients.consumer(), [TopicPartition(topic, n) for n in range(partitions)]
+
+    def read() -> list[Any]:
+        consumer.assign(places)
+        firsts, ends = consumer.beginning_offsets(places), consumer.end_offsets(places)
+        share = -(-count // max(sum(ends[tp] > firsts[tp] for tp in places), 1))
+        for tp in places:
+            consumer.seek(tp, max(firsts[tp], ends[tp] - share))
+        records: list[Any] = []
+        deadline = time.monotonic() + clients.timeout_ms / 2000
+        while time.monotonic() < deadline and any(consumer.position(p) < ends[p] for p in places):
+            for tp, part in consumer.poll(100, count).items():
+                records += [record for record in part if record.offset < ends[tp]]
+        return records
+
+    try:
+        return clients.within(read)
+    finally:
+        clients.close(consumer)

@@ -1,0 +1,72 @@
+"""Answers an auditor's questions from the workspace alone, as values ready for JSON."""
+
+from typing import Any
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+
+from streamfraud.durations import NEVER, spell_time
+from streamfraud.errors import UserError
+from streamfraud.events import DECISION, FRAUD, LEGITIMATE, UNKNOWN, VOID, Rows
+from streamfraud.hashing import hash_ids
+from streamfraud.intake import as_text
+from streamfraud.ledger.ledger import Ledger
+from streamfraud.training.card import Card
+from streamfraud_connectors.workspace.folder import Workspace
+from streamfraud_connectors.workspace.models import ModelFolder
+
+_OUTCOMES = {FRAUD: "fraud", LEGITIMATE: "legitimate", VOID: "void", UNKNOWN: None}
+_TIMES = ("trained_at", "trained_through", "raced_at")
+
+
+def describe_model(models: ModelFolder, card: Card) -> dict[str, Any]:
+    """`race` holds the heats that chose its recipe, which an earlier model may have run."""
+    facts = msgspec.to_builtins(card)
+    facts |= {key: spell_time(facts[key]) for key in _TIMES}
+    raced = models.cards.get(card.raced_by or 0)
+    return {
+        "model": facts.pop("id"),
+        "champion": card.id == models.champion_id,
+        "pinned": card.id == models.pinned,
+        **{key: value for key, value in facts.items() if key != "heats"},
+        "race": msgspec.to_builtins(raced.heats) if raced else [],
+    }
+
+
+def explain(workspace: Workspace, id: str) -> dict[str, Any]:
+    ledger = workspace.snapshot().learner.ledger
+    position = int(ledger.rows.find(hash_ids(as_text(pa.chunked_array([[id]]))))[0])
+    if position < 0:
+        raise UserError(
+            f"{workspace.path} holds no transaction {id!r}. It was not read yet, was rejected,"
+            " or is older than ledger.retention."
+        )
+    first, served = ledger.served(position)
+    row = served.slice(position - first, 1)
+    facts = row.select(DECISION.names).to_pylist()[0]
+    facts |= {"recomputed": None, "threshold": None, "card": None}
+    if facts["model"] is not None:
+        models = workspace.models
+        model, rows = models.load(facts["model"]), Rows.from_struct(row["features"])
+        scores = model.score(rows)
+        raised = model.reasons(rows, np.ones(1, bool), max(workspace.settings.alerts.reasons, 3))
+        facts["recomputed"] = {
+            "score": float(scores[0]),
+            "alert": bool(model.alerts(rows, scores)[0]),
+            "reasons": raised.to_pylist()[0],
+        }
+        facts |= {"threshold": model.card.threshold, "card": describe_model(models, model.card)}
+    return facts | {"label": _label(ledger, position), "features": row["features"][0].as_py()}
+
+
+def _label(ledger: Ledger, position: int) -> dict[str, Any]:
+    """`given` is what the latest label said. `outcome` is what the row now counts as."""
+    at = np.array([position])
+    record = ledger.label_of(at)[0]
+    return {
+        "given": _OUTCOMES[int(record["label"])],
+        "since": None if record["time"] == NEVER else spell_time(record["since"]),
+        "mature": position < ledger.mature,
+        "outcome": _OUTCOMES[int(ledger.outcome_of(at)[0])],
+    }

@@ -1,0 +1,69 @@
+"""`streamfraud check`."""
+
+from pathlib import Path
+
+from streamfraud.cli.logs import start_logging
+from streamfraud.cli.models import print_json
+from streamfraud.cli.terminal import print_table, results, spell
+from streamfraud.errors import UserError
+from streamfraud.ports import StreamError
+from streamfraud_connectors.config import Secrets, read_settings
+from streamfraud_connectors.kafka.clients import Clients
+from streamfraud_connectors.kafka.survey import Finding, survey
+from streamfraud_connectors.workspace.folder import check_compatible
+
+
+def check(config: Path, sample: int, as_json: bool) -> None:
+    """A problem would keep the daemon from working. A warning would not."""
+    start_logging()
+    settings, secrets = read_settings(config), Secrets()
+    try:
+        findings = survey(settings, Clients(settings.kafka, secrets), sample)
+    except StreamError as error:
+        raise UserError(str(error)) from None
+    problems = [problem for finding in findings if (problem := _problem(finding))]
+    warnings = [warning for finding in findings for warning in _warnings(finding)]
+    try:
+        check_compatible(Path(settings.workspace.path), settings, secrets.reveal("secret"))
+    except UserError as error:
+        problems.append(str(error))
+
+    if as_json:
+        print_json({"topics": findings, "warnings": warnings, "problems": problems})
+    else:
+        results.print(f"Connected to Kafka by {settings.kafka.security_protocol}.\n")
+        print_table(
+            ["Role", "Topic", "Partitions", "Sampled", "Tombstones", "Rejected"],
+            (
+                [f.role, f.topic, f.partitions, f.sampled, f.tombstones, f.rejected]
+                for f in findings
+            ),
+        )
+        results.print("".join(f"\nWarning: {spell(line)}" for line in warnings) or "\nNo warning.")
+    if problems:
+        raise UserError("\n".join(problems))
+
+
+def _problem(finding: Finding) -> str | None:
+    if finding.denied:
+        return f"this user may not {finding.denied} {finding.topic}"
+    if finding.role == "transactions" and finding.partitions is None:
+        return f"the topic {finding.topic} (kafka.transactions) does not exist"
+    if 0 < finding.rejected == finding.sampled - finding.tombstones:
+        cause = finding.rejections[0].reason
+        return f"every record sampled from {finding.topic} would be rejected: {cause}"
+    return None
+
+
+def _warnings(finding: Finding) -> list[str]:
+    topic = finding.topic
+    if finding.partitions is None:
+        return [f"{topic} does not exist; `run` would create it with the broker's defaults"]
+    return [
+        *(
+            f"{r.records:,} of {topic} would be rejected, as at partition {r.partition},"
+            f" offset {r.offset}: {r.reason}"
+            for r in finding.rejections
+        ),
+        *(f"no record sampled from {topic} has {name}; is it misspelt?" for name in finding.absent),
+    ]

@@ -1,0 +1,56 @@
+"""`streamfraud explain`."""
+
+import math
+from typing import Any
+
+from streamfraud.cli.models import print_json, print_model
+from streamfraud.cli.terminal import print_table, results
+from streamfraud.errors import FatalError
+from streamfraud_connectors.workspace import audit
+from streamfraud_connectors.workspace.folder import Workspace
+
+
+def explain(workspace: Workspace, id: str, as_json: bool) -> None:
+    facts = audit.explain(workspace, id)
+    (print_json if as_json else _print)(facts)
+    if (again := facts["recomputed"]) and not math.isclose(again["score"], facts["score"]):
+        raise FatalError("The stored model does not give the score that was served.")
+
+
+def _print(facts: dict[str, Any]) -> None:
+    again = facts["recomputed"]
+    lines = [["Score", "none: there was no model yet"]]
+    if again:
+        lines = [
+            ["Score", f"{facts['score']:.6g}, by model {facts['model']}"],
+            ["Recomputed", f"{again['score']:.6g}"],
+            ["Threshold", f"{facts['threshold']:.6g}"],
+        ]
+    lines += [["Alert", "yes" if facts["alert"] else "no"], ["Label", _spell_label(facts["label"])]]
+    print_table(["Transaction", facts["id"]], [["Time", facts["time"].isoformat()], *lines])
+    if reasons := facts["reasons"] or (again and again["reasons"]):
+        results.print()
+        print_table(
+            ["Reason" if facts["alert"] else "Raised the score", "Value", "Contribution"],
+            ([r["feature"], r["value"] or "missing", r["contribution"]] for r in reasons),
+        )
+    results.print()
+    features = facts["features"].items()
+    print_table(["Feature", "As scored"], ([name, _spell_value(v)] for name, v in features))
+    if facts["card"]:
+        results.print()
+        print_model(facts["card"])
+
+
+def _spell_label(label: dict[str, Any]) -> str:
+    if label["given"]:
+        return f"{label['given']}, since {label['since']}"
+    if label["outcome"]:
+        return f"none by maturity, so it counts as {label['outcome']}"
+    return "none yet"
+
+
+def _spell_value(value: float | str | None) -> str:
+    if isinstance(value, float):
+        return "missing" if math.isnan(value) else f"{value:.7g}"
+    return value or "missing"

@@ -1,0 +1,160 @@
+"""The daemon in this process, on a real workspace, with lists in place of Kafka's partitions."""
+
+import json
+from collections import namedtuple
+from threading import Event
+
+import numpy as np
+import pyarrow as pa
+
+from streamfraud.daemon import Daemon
+from streamfraud.errors import UntrainableError
+from streamfraud.hashing import hash_ids
+from streamfraud.ordering import Ordering, Partition
+from streamfraud_connectors.kafka.inbox import Inbox, Reader
+from streamfraud_connectors.workspace.folder import Workspace, for_daemon
+from tests.daemon import payments
+
+Record = namedtuple("Record", "topic partition offset timestamp key value")
+
+_QUIET_POLLS = 30  # More than the patience for a stalled partition.
+
+
+class Killed(BaseException):
+    """Unwinds the daemon without letting it checkpoint."""
+
+
+class InlineTrainer:
+    busy = False
+
+    def __init__(self):
+        self._result = None
+
+    def start(self, job, ledger):
+        try:
+            self._result = job.run(ledger)
+        except UntrainableError as error:
+            self._result = error
+
+    def result(self):
+        result, self._result = self._result, None
+        return result
+
+
+class Rig:
+    """Each poll reads one partition, chosen by `pick`. Those in `down` give nothing."""
+
+    def __init__(self, path, partitions=1, secret="", **changes):
+        self.path, self.secret, self.settings = path, secret, payments.settings(**changes)
+        names = [f"{topic}/{n}" for topic in ("transactions", "labels") for n in range(partitions)]
+        self.logs, self.down, self.pick = {name: [] for name in names}, set(), min
+        self.topic_ids, self.lag, self.reachable = {"transactions": "1", "labels": "2"}, {}, True
+        self.offsets, self.served, self.dead_letters = {}, [], []
+        self.before_commit = self.after_commit = self.on_poll = lambda: None
+        self.trainer, self.outcomes = InlineTrainer(), []
+
+    def send(self, records, topic="transactions", partition=0):
+        log = self.logs[f"{topic}/{partition}"]
+        for record in records:
+            value = json.dumps(record).encode() if isinstance(record, dict) else record
+            log.append(Record(topic, partition, len(log), 0, None, value))
+        return self
+
+    def send_days(self, first, stop):
+        transactions, labels = payments.days(first, stop)
+        return self.send(transactions).send(labels, "labels")
+
+    def run(self, killed=False, accept_gap=False):
+        """Start, work until nothing more happens, and stop cleanly or be killed."""
+        self._stop, self._killed = Event(), killed
+        with for_daemon(self.path, self.settings, self.secret) as workspace:
+            parts = workspace.checkpoints, workspace.models, self.trainer, _Observer(self)
+            try:
+                Daemon(lambda: self, *parts).run(self._stop, accept_gap)
+            except Killed:
+                self._stop.set()
+        return self
+
+    @property
+    def decisions(self):
+        return [row for table in self.served for row in table.to_pylist()]
+
+    def column(self, name):
+        return [row[name] if name in row else row["features"][name] for row in self.decisions]
+
+    def outcome(self, id):
+        ledger = Workspace(self.path).snapshot().learner.ledger
+        position = ledger.rows.find(hash_ids(pa.array([str(id)])))
+        assert np.all(position >= 0)
+        return int(ledger.outcome_of(position)[0])
+
+    def committed(self):
+        return dict(self.offsets)
+
+    fence = committed
+
+    def retained(self):
+        return {name: range(len(log) + 1) for name, log in self.logs.items()}
+
+    def start(self, offsets):
+        self.offsets, self._polls, self._quiet = dict(offsets), 0, 0
+        self._ordering = Ordering(
+            *(
+                {name: Partition(at) for name, at in offsets.items() if name.startswith(topic)}
+                for topic in self.topic_ids
+            )
+        )
+        self.inbox = Inbox(self.settings, Reader.of(self.settings, self.secret), self._ordering)
+
+    def read(self, watermark, waiting_labels):
+        self.on_poll()
+        self.inbox.throttle(watermark, waiting_labels)
+        unread = {
+            name: self.logs[name][p.position : p.position + self.settings.kafka.batch_records]
+            for name, p in self._ordering.partitions.items()
+            if not p.paused and name not in self.down and p.position < len(self.logs[name])
+        }
+        self._polls += 1
+        if unread:
+            name = self.pick(list(unread))
+            self.inbox.add({name: unread[name]}, self._polls)
+        ends = {name: len(log) for name, log in self.logs.items()}
+        release = self._ordering.release(self._polls, ends, 0 if unread else 0.1)
+        delivery = self.inbox.take(release, watermark)
+        self._quiet = 0 if unread or delivery else self._quiet + 1
+        return delivery
+
+    def commit(self, delivery, decisions):
+        self.before_commit()
+        self.served.append(decisions)
+        self.dead_letters += delivery.dead_letters
+        self.offsets = dict(delivery.offsets)
+        self.after_commit()
+
+    def close(self):
+        pass
+
+    def end_if_idle(self):
+        if self._quiet <= _QUIET_POLLS or self.trainer.busy or getattr(self.trainer, "_result", 0):
+            return
+        if self._killed:
+            raise Killed
+        self._stop.set()
+
+
+class _Observer:
+    def __init__(self, rig):
+        self._rig = rig
+
+    def beat(self, ready):
+        pass
+
+    def served(self, decisions, delivery):
+        pass
+
+    def trained(self, outcome, seconds, raced):
+        self._rig.outcomes.append(outcome)
+
+    def publish(self, engine, totals, lag):
+        self._rig.engine, self._rig.totals = engine, totals
+        self._rig.end_if_idle()
