@@ -3,26 +3,37 @@
 A reason for rejecting a row names the field and never the value, which may be a card number.
 """
 
+import unicodedata
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamfraud.compiled import Array
-from streamfraud.durations import NEVER, SECOND
+from streamfraud.durations import DAY, NEVER, SECOND
 from streamfraud.events import FRAUD, LABELS, LEGITIMATE, TIME, UNKNOWN, VOID, Transactions
 from streamfraud.hashing import derive_key, hash_ids, hash_text
 from streamfraud.settings import Settings
 
 _MICROS = {"s": SECOND, "ms": 1000, "us": 1, "ns": 0.001}
+_EXCEL_EPOCH = 25_569  # 1970-01-01, as a spreadsheet numbers its days.
 _EARLIEST = -70 * 365 * 86_400 * SECOND  # About 1900.
 _LARGEST = 1e18  # Squares of amounts are summed in float32.
 _NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
-_HAS_OFFSET = r"[T ]\d[\d:.,]*\s?([zZ]|[-+]\d\d(:?\d\d)?)$"
-_GAPS = pa.array(["", "na", "n/a", "nan", "null", "none"])
+_HAS_OFFSET = r"[T ]\d[\d:.,]*\s?([zZ]|UTC|GMT|[-+]\d\d(:?\d\d)?)$"
+_ROUNDED = r"^\d(\.\d+)?E\+\d\d$"
+_GAPS = pa.array(["", "na", "n/a", "#n/a", "nan", "null", "none", "?"])
+# How exports spell what JSON has a word for. NA is not among them: it is also Namibia.
+_LITERALS = {
+    **dict.fromkeys(["", "null", "NULL", "\\N", "nan", "NaN"]),
+    **dict.fromkeys(["True", "TRUE"], "true"),
+    **dict.fromkeys(["False", "FALSE"], "false"),
+}
 _SPELLINGS = {
     **dict.fromkeys(["1", "true", "t", "yes", "y", "fraud", "fraudulent", "chargeback"], FRAUD),
     **dict.fromkeys(["0", "false", "f", "no", "n", "legit", "legitimate", "genuine"], LEGITIMATE),
+    **dict.fromkeys(["not fraud", "not_fraud", "non-fraud", "nonfraud"], LEGITIMATE),
 }
 
 
@@ -44,12 +55,13 @@ class Intake:
         self._fields, self._limits = settings.fields, settings.limits
         self.id = self._fields.id or "id"
         self.columns = [self.id, self._fields.time, *self._fields.numbers, *self._fields.texts]
+        self._spellings = settings.labels.spellings
         self._hash_keys = {field: derive_key(secret, field) for field in self._fields.texts}
 
     def clean(self, raw: pa.Table, now: int, problems: Problems) -> pa.Table:
         """Give `self.columns` their types, whatever types they came in. No row is dropped yet."""
         fields = self._fields
-        time = self._times(raw[fields.time], fields.time, now, problems)
+        time = self.times(raw[fields.time], fields.time, now, problems)
         problems.note(time == NEVER, f"{fields.time} is missing")
         columns = [self._ids(raw[self.id], self.id, problems), pa.array(time, TIME)]
         columns += [self.numbers(raw[field], field, problems) for field in fields.numbers]
@@ -76,22 +88,43 @@ class Intake:
     def labels(self, raw: pa.Table, now: int, problems: Problems) -> pa.Table:
         """Read the columns `id`, `fraud` and `time`. No row is dropped yet."""
         ids = self._ids(raw["id"], "id", problems)
-        times = self._times(raw["time"], "time", now, problems)
+        times = self.times(raw["time"], "time", now, problems)
         verdicts = self.verdicts(raw["fraud"], "fraud", problems)
         return pa.table([ids, times, np.where(verdicts == UNKNOWN, VOID, verdicts)], schema=LABELS)
 
     def verdicts(self, column: pa.ChunkedArray, field: str, problems: Problems) -> Array:
-        words = pc.utf8_lower(as_text(column))
-        spelling = pc.index_in(words, pa.array(list(_SPELLINGS))).fill_null(-1).to_numpy()
-        problems.note((spelling < 0) & ~_is_gap(words), f"{field} is not true, false, 1 or 0")
-        return np.array([*_SPELLINGS.values(), UNKNOWN], np.int8).take(spelling)
+        verdicts, unread = as_verdicts(column, self._spellings)
+        problems.note(unread, f"{field} is not true, false, 1, 0 or a word in labels.spellings")
+        return verdicts
 
     def numbers(self, column: pa.ChunkedArray, field: str, problems: Problems) -> pa.Array:
-        values, unread = _as_numbers(column)
+        values, unread = as_numbers(column)
         problems.note(unread, f"{field} is not a number")
         too_large = np.abs(values) > _LARGEST
         problems.note(too_large, f"{field} is beyond ±{_LARGEST:g}")
         return pa.array(np.where(too_large, np.nan, values))
+
+    def times(self, column: pa.ChunkedArray, field: str, now: int, problems: Problems) -> Array:
+        """Microseconds since the epoch, and NEVER where there is no time."""
+        if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
+            time = self._from_moments(pd.DatetimeIndex(column.to_pandas()))
+        else:
+            counts, spelt_out = as_numbers(column)
+            time = self._from_counts(counts)
+            if self._fields.time_format:
+                spelt_out |= ~np.isnan(counts)
+            if spelt_out.any():
+                time[spelt_out] = self._from_text(as_text(column).filter(spelt_out))
+            problems.note(
+                spelt_out & (time == NEVER),
+                f"{field} is not ISO 8601, a number of schema.time_unit, or in schema.time_format",
+            )
+        problems.note(
+            time > now + self._limits.future,
+            f"{field} is in the future; check schema.time_unit and schema.timezone",
+        )
+        problems.note((time != NEVER) & (time < _EARLIEST), f"{field} is before the year 1900")
+        return time
 
     def _ids(self, column: pa.ChunkedArray, field: str, problems: Problems) -> pa.Array:
         ids = self._texts(column, field, problems)
@@ -102,39 +135,30 @@ class Intake:
         values, limit = as_text(column), self._limits.text_bytes
         too_long = pc.binary_length(values).fill_null(0).to_numpy() > limit
         problems.note(too_long, f"{field} is longer than limits.text_bytes ({limit})")
+        if is_text(column) and field not in self._fields.categorical:
+            rounded = _mask(pc.match_substring_regex(values, _ROUNDED))
+            problems.note(rounded, f"{field} has lost digits to a spreadsheet, as in 4.11E+15")
         return values
 
-    def _times(self, column: pa.ChunkedArray, field: str, now: int, problems: Problems) -> Array:
-        """Microseconds since the epoch, and NEVER where there is no time."""
-        if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
-            time = self._from_moments(pd.DatetimeIndex(column.to_pandas()))
-        else:
-            count, is_text = _as_numbers(column)
-            if self._fields.time_format:
-                is_text |= ~np.isnan(count)
-            micros = (count * _MICROS[self._fields.time_unit]).clip(NEVER // 2, -NEVER // 2)
-            time = np.where(np.isnan(micros), NEVER, micros.round()).astype(np.int64)
-            if is_text.any():
-                time[is_text] = self._from_text(as_text(column).filter(is_text))
-            problems.note(
-                is_text & (time == NEVER),
-                f"{field} is not ISO 8601, a number of schema.time_unit, or in schema.time_format",
-            )
-        problems.note(
-            time > now + self._limits.future,
-            f"{field} is in the future; check schema.time_unit and schema.timezone",
-        )
-        problems.note((time != NEVER) & (time < _EARLIEST), f"{field} is before the year 1900")
-        return time
+    def _from_counts(self, counts: Array) -> Array:
+        if self._fields.time_unit == "excel":  # It keeps only milliseconds, and knows no zone.
+            micros = ((counts.clip(0, 1e5) - _EXCEL_EPOCH) * (DAY / 1000)).round() * 1000
+            return self._from_moments(pd.to_datetime(micros, unit="us"))
+        micros = (counts.clip(-1e30, 1e30) * _MICROS[self._fields.time_unit]).round()
+        return np.where(np.isnan(micros), NEVER, micros.clip(NEVER // 2, -NEVER // 2)).astype("i8")
 
     def _from_text(self, text: pa.Array) -> Array:
-        time, spelt = np.full(len(text), NEVER), text.to_numpy(zero_copy_only=False)
+        time = np.full(len(text), NEVER)
         has_offset = _mask(pc.match_substring_regex(text, _HAS_OFFSET))
+        has_digit = _mask(pc.match_substring_regex(text, r"\d"))  # pandas would read "now".
         for form in filter(None, [self._fields.time_format, "ISO8601"]):
+            if form == "ISO8601":
+                text = pc.replace_substring_regex(text, r" ?(UTC|GMT|z)$", "Z")
             for aware in (True, False):
-                rows = (time == NEVER) & (has_offset == aware)
+                rows = (time == NEVER) & has_digit & ((has_offset | ("%z" in form)) == aware)
                 if rows.any():
-                    moments = pd.to_datetime(spelt[rows], format=form, errors="coerce", utc=True)
+                    spelt = text.filter(rows).to_numpy(zero_copy_only=False)
+                    moments = pd.to_datetime(spelt, format=form, errors="coerce", utc=True)
                     time[rows] = self._from_moments(moments if aware else moments.tz_localize(None))
         return time
 
@@ -156,10 +180,25 @@ def as_text(column: pa.ChunkedArray) -> pa.Array:
     text = pc.utf8_trim_whitespace(values.cast(pa.string()))
     if pc.any(pc.ends_with(text, ".0")).as_py():
         text = pc.replace_substring_regex(text, r"^(-?\d+)\.0$", r"\1")
-    return pc.if_else(pc.equal(text, ""), None, text)
+    if pc.string_is_ascii(text).false_count:  # An accent may be a character of its own.
+        text = pa.array([v and unicodedata.normalize("NFC", v) for v in text.to_pylist()])
+    literal = pc.index_in(text, pa.array(list(_LITERALS)))
+    return pc.if_else(literal.is_valid(), pa.array(list(_LITERALS.values())).take(literal), text)
 
 
-def _as_numbers(column: pa.ChunkedArray) -> tuple[Array, Array]:
+def is_text(column: pa.ChunkedArray) -> bool:
+    return column.type in (pa.string(), pa.large_string(), pa.string_view())
+
+
+def as_verdicts(column: pa.ChunkedArray, spellings: dict[str, bool]) -> tuple[Array, Array]:
+    """Each label, UNKNOWN where missing, and which of those held a word that is not known."""
+    own = {word.lower(): FRAUD if fraud else LEGITIMATE for word, fraud in spellings.items()}
+    known, words = _SPELLINGS | own, pc.utf8_lower(as_text(column))
+    spelling = pc.index_in(words, pa.array(list(known))).fill_null(-1).to_numpy()
+    return np.array([*known.values(), UNKNOWN], np.int8)[spelling], (spelling < 0) & ~_is_gap(words)
+
+
+def as_numbers(column: pa.ChunkedArray) -> tuple[Array, Array]:
     """The values, NaN where missing, and which of those held something other than a number."""
     unread, kind = np.zeros(len(column), bool), column.type
     if not (pa.types.is_floating(kind) or pa.types.is_integer(kind) or pa.types.is_boolean(kind)):

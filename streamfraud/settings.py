@@ -26,6 +26,8 @@ Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Name = Annotated[str, Field(min_length=1)]
 Topic = Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,200}$")]
 
+_TIME_CODES = set("aAbBdfHIjmMpSyYz")
+
 
 def suggest(word: str, known: list[str]) -> str:
     lowered = {name.lower(): name for name in known}
@@ -51,7 +53,7 @@ class Section(BaseModel):
 class Schema(Section):
     id: Name | None = None
     time: Name
-    time_unit: Literal["s", "ms", "us", "ns"] = "s"
+    time_unit: Literal["s", "ms", "us", "ns", "excel"] = "s"
     time_format: Name | None = None
     timezone: str = "UTC"
     amount: Name | None = None
@@ -77,11 +79,21 @@ class Schema(Section):
             raise ValueError(f"unknown time zone; {suggest(zone, sorted(available_timezones()))}")
         return zone
 
+    @field_validator("time_format")
+    @classmethod
+    def _strptime(cls, form: str | None) -> str | None:
+        codes = re.findall(r"%(.?)", (form or "%Y").replace("%%", ""))
+        if not {"Y", "y"} & set(codes) or sorted(codes) != sorted(set(codes) & _TIME_CODES):
+            raise ValueError('write it in strptime\'s codes, each once, like "%d/%m/%Y %H:%M:%S"')
+        return form
+
     @model_validator(mode="after")
     def _learnable(self) -> Self:
         features = [*self.numbers, *self.texts]
         if not features:
             raise ValueError("nothing to learn from: set amount, numeric, categorical or entities")
+        if self.id == self.time:
+            raise ValueError(f"{self.time!r} cannot be both the id and the time")
         if self.label in features:
             raise ValueError(f"{self.label!r} is the label, so it cannot be a feature")
         if len(set(self.categorical)) < len(self.categorical):
@@ -91,6 +103,23 @@ class Schema(Section):
         for field in {self.id or "id", self.time} & set(features):
             raise ValueError(f"{field!r} is the id or the time, so it cannot be a feature")
         return self
+
+
+class Files(Section):
+    """How an export was saved, where it does not show that itself."""
+
+    dates: Literal["day-first", "month-first", "year-first"] | None = None
+    decimal: Literal[".", ","] | None = None
+    encoding: Name | None = None
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, name: str | None) -> str | None:
+        try:
+            "a".encode(name or "utf-8")
+        except LookupError:
+            raise ValueError('unknown encoding; try "cp1252" or "utf-16"') from None
+        return "utf-8-sig" if name and name.lower() in ("utf-8", "utf8") else name
 
 
 class Features(Section):
@@ -108,6 +137,11 @@ class Labels(Section):
     delay: Pause = 7 * DAY
     maturity: Pause = 7 * DAY
     unlabelled: Literal["legitimate", "ignore"] = "legitimate"
+    spellings: dict[Name, bool] = {}
+    # The columns of a separate file of labels. "" says that it has no such column.
+    id: Name | None = None
+    fraud: str | None = None
+    time: str | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -238,6 +272,7 @@ class Metrics(Section):
 class Settings(Section):
     seed: int = Field(0, ge=0)
     fields: Schema = Field(alias="schema")
+    files: Files = Files()
     features: Features = Features()
     labels: Labels = Labels()
     window: Window = Window()

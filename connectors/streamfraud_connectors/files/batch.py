@@ -1,0 +1,53 @@
+"""What the reader of each format yields, and how it finds a column by name."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import pyarrow as pa
+
+from streamfraud.compiled import Array
+from streamfraud.errors import UserError
+from streamfraud.intake import Problems
+from streamfraud.settings import suggest
+
+BATCH_ROWS = 32_768
+
+
+@dataclass(frozen=True)
+class Batch:
+    """`rows` are numbered from 1, as a spreadsheet or an editor shows them."""
+
+    file: Path
+    rows: Array
+    table: pa.Table
+    problems: Problems
+
+
+def fold(name: str) -> str:
+    """`TX_AMOUNT`, `Tx Amount` and `txAmount` are one name."""
+    return re.sub(r"[\s_.-]", "", unicodedata.normalize("NFKC", name).casefold())
+
+
+def words(name: str) -> list[str]:
+    """
+    >>> words("TransactionID"), words("card_1 no")
+    (['transaction', 'id'], ['card', '1', 'no'])
+    """
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", " ", name)
+    return re.findall(r"[^\W\d_]+|\d+", spaced.lower())
+
+
+def locate(name: str, header: Sequence[str], file: Path) -> int:
+    found = [at for at, cell in enumerate(header) if cell == name]
+    found = found or [at for at, cell in enumerate(header) if fold(cell) == fold(name)]
+    if len(found) > 1:
+        raise UserError(f"{file} has {len(found)} columns named {name!r}; rename all but one")
+    if not found:
+        # Where the header is missing, a row of data stands in its place, card number and all.
+        safe = [cell for cell in header if cell and sum(map(str.isdigit, cell)) < 10]
+        advice = suggest(name, safe) if safe else "its first row should name the columns"
+        raise UserError(f"{file} has no column {name!r}; {advice}")
+    return found[0]

@@ -1,0 +1,216 @@
+"""Reads a separate file of labels: from a bare list of ids to a processor's dispute report."""
+
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streamfraud.compiled import Array
+from streamfraud.durations import NEVER
+from streamfraud.errors import UserError
+from streamfraud.events import LABELS, LEGITIMATE
+from streamfraud.intake import Intake, Problems, as_numbers, as_text, as_verdicts, is_text
+from streamfraud.settings import Settings
+from streamfraud_connectors.files.batch import Batch, fold, locate, words
+from streamfraud_connectors.files.formats import Source
+from streamfraud_connectors.files.notation import Notation
+from streamfraud_connectors.files.rejects import Rejects
+from streamfraud_connectors.files.tables import stack
+from streamfraud_connectors.files.vocabulary import ID, LABEL, TIME
+
+# Yields the transactions' ids and times, a batch at a time, in columns of those names.
+Transactions = Callable[[], Iterable[pa.Table]]
+
+
+@dataclass(frozen=True)
+class Chargebacks:
+    """`paid` is the time of each label's transaction, or NEVER if there is no such transaction.
+
+    `columns` has the value that each of the keys labels.id, labels.fraud and labels.time took.
+    """
+
+    labels: pa.Table
+    paid: Array
+    columns: dict[str, str]
+    notes: list[str]
+
+
+def read_chargebacks(
+    source: Source, settings: Settings, transactions: Transactions, rejects: Rejects
+) -> Chargebacks:
+    batches = _batches(source, settings)
+    table = stack([batch.table for batch in batches])
+    finder = _Finder(source, settings, table)
+    fraud = finder.fraud()
+    id, paid = finder.id(transactions, fraud)
+    known, times = finder.time(paid, [id, fraud])
+
+    intake, parts, kept, first = Intake(settings), [], [], 0
+    for batch in batches:
+        rows = len(batch.table)
+        verdicts = batch.table[fraud] if fraud else np.ones(rows, bool)
+        raw = pa.table({"id": batch.table[id], "fraud": verdicts, "time": times[first:][:rows]})
+        parts.append(intake.labels(raw, time.time_ns() // 1000, batch.problems))
+        kept.append(batch.problems.spared(rows))
+        rejects.add(batch, "in the labels, ")
+        first += rows
+    keep = np.concatenate(kept)
+    labels, paid = pa.concat_tables(parts).filter(keep).cast(LABELS).combine_chunks(), paid[keep]
+    if not len(labels):
+        raise UserError(f"{source.path} holds no usable label{rejects.commonest()}")
+
+    notes = [
+        f"{source.path}: {len(labels):,} labels; "
+        + (f"{fraud!r} says which are fraud; " if fraud else "every row is a fraud; ")
+        + (f"{known!r} is when each became known" if known else "each is known after labels.delay")
+    ]
+    if strangers := int(np.sum(paid == NEVER)):
+        notes.append(
+            f"{strangers:,} of them name no transaction. Ids are compared as text: 007 is not 7"
+        )
+    dated = labels["time"].to_numpy()
+    if np.mean((dated != NEVER) & (dated <= paid)) > 0.5:
+        notes.append(
+            "Most of them are dated no later than their transaction, which flatters a backtest."
+            ' Set labels.time = "" to go by labels.delay'
+        )
+    return Chargebacks(labels, paid, {"id": id, "fraud": fraud, "time": known}, notes)
+
+
+def _batches(source: Source, settings: Settings) -> list[Batch]:
+    given = settings.labels
+    likely = [given.id, given.fraud, given.time, settings.fields.id, "id", "fraud", "time"]
+    names = source.names(list(filter(None, likely)))
+    batches = list(source.read(names))
+    if sum(map(str.isdigit, names[0])) > 2 or names[0].isdigit():  # An id, where a name should be.
+        if len(names) > 1:
+            raise UserError(f"{source.path} has no header; add a row that names its columns")
+        first = Batch(source.path, np.array([1]), pa.table([names], names), Problems())
+        return [replace(b, table=b.table.rename_columns(["id"])) for b in [first, *batches]]
+    if not batches:
+        raise UserError(f"{source.path} has no row below its header")
+    return batches
+
+
+class _Finder:
+    """Tells the columns apart by what they hold. Where two would do, the user must say which."""
+
+    def __init__(self, source: Source, settings: Settings, table: pa.Table) -> None:
+        self._source, self._settings, self._table = source, settings, table
+
+    def fraud(self) -> str:
+        labels = self._settings.labels
+        if labels.fraud is not None:
+            return self._spelt(labels.fraud)
+        if usual := self._among(self._table.column_names, "fraud", self._settings.fields.label):
+            return usual[0]
+        flags = []
+        for name in self._table.column_names:
+            verdicts, unread = as_verdicts(self._table[name], labels.spellings)
+            telling = (
+                np.any(verdicts == LEGITIMATE) if unread.mean() < 0.5 else self._is_mixed(name)
+            )
+            if telling and not ID & set(words(name)):
+                flags.append(name)
+        named = [name for name in flags if LABEL & set(words(name))]
+        if len(named) == 1:
+            return named[0]
+        if flags:
+            raise self._doubt("fraud", "say which rows are fraud", flags, "if all of them are")
+        return ""
+
+    def id(self, transactions: Transactions, fraud: str) -> tuple[str, Array]:
+        """The column, and the time of the transaction that each of its rows names."""
+        given, own = self._settings.labels.id, self._settings.fields.id
+        names = [self._spelt(given)] if given else self._table.column_names
+        names = [name for name in names if name != fraud]
+        if not given and own and fold(own) != "id":  # A dispute's own number is often called id.
+            names = self._among(names, own) or names
+        if not names:
+            raise UserError(f"{self._source.path} has no column of ids")
+        values = {name: as_text(self._table[name]) for name in names}
+        wanted = pa.concat_arrays(list(values.values())).unique().drop_null()
+        met = pa.concat_tables(
+            part.filter(pc.is_in(part["id"], wanted)) for part in _regrouped(transactions())
+        )
+        places = {name: pc.index_in(values[name], met["id"]) for name in names}
+        counts = {name: pc.count_distinct(places[name]).as_py() for name in names}
+        likely = [name for name in names if counts[name] >= max(counts.values()) / 2]
+        likely = [name for name in likely if ID & set(words(name))] or likely
+        if len(likely) > 1 and len(met):
+            raise self._doubt("id", "hold the transactions' ids", likely)
+        return likely[0], met["time"].take(places[likely[0]]).fill_null(NEVER).to_numpy()
+
+    def time(self, paid: Array, taken: list[str]) -> tuple[str, pa.ChunkedArray]:
+        """The column of when each label became known, and its values in plain notation."""
+        given, found = self._settings.labels.time, {}
+        names = [name for name in self._table.column_names if name not in taken]
+        if given is None:
+            given = next(iter(self._among(names, "time")), None)
+        if given:
+            return self._spelt(given), self._plain(self._spelt(given))
+        for name in names if given is None else ():
+            is_named = bool(TIME & set(words(name)))
+            if not is_named and not np.isnan(as_numbers(self._table[name])[0]).all():
+                continue
+            column = self._plain(name)
+            times, unread = self._times(column)
+            both = (times != NEVER) & (paid != NEVER)
+            if is_named and words(name)[-1] in ("date", "time", "at") and unread.mean() > 0.5:
+                raise UserError(
+                    f"{self._source.path}: the dates in column {name!r} cannot be read. Write them"
+                    ' in ISO 8601, or set labels.time to another column or to ""'
+                )
+            # A report often repeats the date of the payment, when nobody yet knew of the fraud.
+            if both.any() and np.mean(times[both] > paid[both]) > 0.5:
+                found[name] = column
+        if len(found) > 1:
+            raise self._doubt("time", "say when a label became known", list(found), "if none does")
+        return next(iter(found.items()), ("", pa.chunked_array([pa.nulls(len(paid))])))
+
+    def _is_mixed(self, name: str) -> bool:
+        """A column of two words, called something like outcome, that labels.spellings may lack."""
+        is_named = words(name)[-1:] in (["label"], ["outcome"], ["verdict"])
+        return is_named and pc.count_distinct(as_text(self._table[name])).as_py() > 1
+
+    def _plain(self, name: str) -> pa.ChunkedArray:
+        column = self._table[name]
+        if not is_text(column) or not self._times(column)[1].any():
+            return column
+        notation, table = Notation(self._source, [], [name]), self._table.select([name])
+        notation.observe(table)
+        return notation.rewrite(table)[name]
+
+    def _times(self, column: pa.ChunkedArray) -> tuple[Array, Array]:
+        problems = Problems()
+        times = Intake(self._settings).times(column, "time", time.time_ns() // 1000, problems)
+        unread = ~problems.spared(len(times))
+        return np.where(unread, NEVER, times), unread
+
+    def _spelt(self, name: str) -> str:
+        names: list[str] = self._table.column_names
+        return name and names[locate(name, names, self._source.path)]
+
+    @staticmethod
+    def _among(names: list[str], *wanted: str | None) -> list[str]:
+        return [name for one in wanted if one for name in names if fold(name) == fold(one)]
+
+    def _doubt(self, key: str, role: str, names: list[str], otherwise: str = "") -> UserError:
+        return UserError(
+            f"{self._source.path}: {' or '.join(map(repr, names))} may {role}. Set labels.{key}"
+            " to the column" + (f', or to "" {otherwise}' if otherwise else "")
+        )
+
+
+def _regrouped(parts: Iterable[pa.Table]) -> Iterable[pa.Table]:
+    """Each look-up builds its table of labels anew, so it should serve many transactions."""
+    waiting = pa.table({"id": pa.array([], pa.string()), "time": pa.array([], pa.int64())})
+    for part in parts:
+        waiting = pa.concat_tables([waiting, part.cast(waiting.schema)])
+        if len(waiting) >= 1_000_000:
+            yield waiting
+            waiting = waiting[:0]
+    yield waiting

@@ -1,0 +1,63 @@
+"""Reads JSON Lines with the decoder that reads a topic. One array of records will also do."""
+
+import re
+from codecs import BOM_UTF8
+from collections.abc import Iterator, Mapping
+from io import BufferedReader
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+
+from streamfraud.intake import Problems
+from streamfraud.settings import Limits
+from streamfraud_connectors.files.batch import BATCH_ROWS, Batch
+from streamfraud_connectors.records import Decoder
+
+
+def names(stream: BufferedReader) -> Iterator[str]:
+    """Each field when first met, as `a.b` if nested. Any record may be the first to have one."""
+    seen: set[str] = set()
+    for _, record in _records(stream):
+        try:
+            fields = msgspec.json.decode(record, type=dict[str, Any])
+            if record.count(b"{") > 1 or not seen.issuperset(fields):
+                new = [name for name in _flattened(fields) if name not in seen]
+                seen.update(new)
+                yield from new
+        except (ValueError, msgspec.DecodeError, RecursionError):  # `read` rejects it.
+            continue
+
+
+def read(
+    stream: BufferedReader, file: Path, keys: Mapping[str, str], limits: Limits
+) -> Iterator[Batch]:
+    """`keys` gives each wanted name as the file spells it."""
+    decoder, records = Decoder(list(keys.values()), limits), _records(stream)
+    while part := list(islice(records, BATCH_ROWS // 4)):
+        problems = Problems()
+        found = decoder.decode([record for _, record in part], problems)
+        table = pa.table({name: found[key] for name, key in keys.items()})
+        yield Batch(file, np.array([number for number, _ in part]), table, problems)
+
+
+def _records(stream: BufferedReader) -> Iterator[tuple[int, bytes]]:
+    if stream.peek().startswith(BOM_UTF8):
+        stream.read(len(BOM_UTF8))
+    if re.match(rb"\s*\[\s*\{", stream.peek()):
+        yield from enumerate(
+            map(bytes, msgspec.json.decode(stream.read(), type=list[msgspec.Raw])), 1
+        )
+    lines = (line for chunk in stream for line in chunk.splitlines())
+    yield from ((number, line) for number, line in enumerate(lines, 1) if line.strip())
+
+
+def _flattened(fields: dict[str, Any]) -> Iterator[str]:
+    for key, value in fields.items():
+        if isinstance(value, dict):
+            yield from (f"{key}.{name}" for name in _flattened(value))
+        elif not isinstance(value, list):
+            yield key

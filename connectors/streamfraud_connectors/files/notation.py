@@ -1,0 +1,200 @@
+"""Rewrites numbers and dates from a locale's notation into the plain one that intake reads.
+
+One value often cannot say whether 1,234 is about one or 03/04/2026 is in March. Its column usually
+can, so each column's values vote. A tie goes to the `files` settings, and then to the user.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from datetime import datetime
+from functools import lru_cache
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streamfraud.errors import UserError
+from streamfraud.intake import is_text
+from streamfraud_connectors.files.batch import Batch
+from streamfraud_connectors.files.formats import Source
+
+_SPACE = r"\s\x{a0}\x{202f}"
+_GROUPS = {".": rf"[,'\x{{2019}}{_SPACE}]", ",": rf"[.'\x{{2019}}{_SPACE}]"}
+_NUMBERS = {
+    mark: rf"^[-+]?(([1-9]\d{{0,2}}({group}\d\d\d?)*{group}\d{{3}}|\d+)([{mark}]\d*)?|[{mark}]\d+)"
+    r"([eE][-+]?\d+)?$"
+    for mark, group in _GROUPS.items()
+}
+_SIGNS = [
+    (rf"^[{_SPACE}]+|[{_SPACE}]+$", ""),
+    (rf"[{_SPACE}]*\p{{Sc}}[{_SPACE}]*", ""),
+    (r"\x{2212}", "-"),
+    (r"^\((.*)\)$|^(.*\d)-$", r"-\1\2"),
+]
+
+_MOMENT = (
+    r"^\s*(?:\pL{3,9},\s)?(?P<date>\d{1,4}[-/. ]+\w{1,9}[-/. ]+\d{1,4}|\pL{3,9}\.? \d\d?,? \d{4})"
+    r"(?:,?[T ]+(?P<hour>\d\d?)(?P<rest>:\d\d[\d:.]*)[\s\x{202f}]*(?P<half>[aApP][mM])?"
+    r"(?P<zone>.*?))?\s*$"
+)
+_ORDERS = {
+    "day-first": ["%d %m %Y", "%d %m %y"],
+    "month-first": ["%m %d %Y", "%m %d %y"],
+    "year-first": ["%Y %m %d", "%y %m %d"],
+}
+_NAMED_MONTHS = ["%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d %b %y", "%Y %b %d"]
+
+
+class _Column:
+    """Counts the values that each notation can read, until one leads."""
+
+    def __init__(self) -> None:
+        self.votes: Counter[str] = Counter()
+        self.contested = False
+
+    @property
+    def leaders(self) -> list[str]:
+        most = max(self.votes.values(), default=0)
+        return [notation for notation, count in self.votes.items() if count == most]
+
+    @property
+    def verdict(self) -> str | None:
+        return self.leaders[0] if len(self.leaders) == 1 else None
+
+
+class Notation:
+    def __init__(self, source: Source, numbers: Sequence[str], times: Sequence[str]) -> None:
+        self._source = source
+        self._numbers = {name: _Column() for name in numbers}
+        self._times = {name: _Column() for name in times}
+
+    def read(self, wanted: Sequence[str]) -> Iterator[Batch]:
+        """The source's batches, rewritten. It is read ahead only while a column is in doubt."""
+        ahead = self._source.read(wanted)
+        for batch in self._source.read(wanted):
+            self.observe(batch.table)
+            while self._in_doubt() and (later := next(ahead, None)):
+                self.observe(later.table)
+            yield replace(batch, table=self.rewrite(batch.table))
+
+    def observe(self, table: pa.Table) -> None:
+        for columns, vote in [(self._numbers, _vote_on_numbers), (self._times, _vote_on_dates)]:
+            for name, column in columns.items():
+                if not column.verdict and is_text(table[name]):
+                    vote(column, table[name].cast(pa.string()).combine_chunks())
+
+    def rewrite(self, table: pa.Table) -> pa.Table:
+        columns = dict(zip(table.column_names, table.columns, strict=True))
+        for name in filter(lambda name: is_text(table[name]), [*self._numbers, *self._times]):
+            text = columns[name].cast(pa.string()).combine_chunks()
+            if name in self._numbers:
+                text = _plain_numbers(text, self._decimal(name, text))
+            if name in self._times:
+                text = _plain_times(text, self._order(name))
+            columns[name] = pa.chunked_array([text])
+        return pa.table(columns)
+
+    def _in_doubt(self) -> bool:
+        columns = [*self._numbers.values(), *self._times.values()]
+        return any(column.contested and not column.verdict for column in columns)
+
+    def _decimal(self, name: str, text: pa.Array) -> str:
+        column = self._numbers[name]
+        if mark := column.verdict or self._source.files.decimal:
+            return mark
+        others = {other.verdict for other in self._numbers.values()} - {None}
+        commas = column.contested and pc.any(pc.match_substring(text, ",")).as_py()
+        if len(others) == 1:
+            return str(others.pop())
+        if commas or (column.contested and others):
+            raise UserError(
+                f"{self._source.path}: column {name!r} has numbers like 1,234 or 1.234, which may"
+                ' be about one or over a thousand. Set files.decimal to "." or ","'
+            )
+        return "."
+
+    def _order(self, name: str) -> str:
+        column, given = self._times[name], self._source.files.dates
+        if column.verdict or not column.contested:
+            return column.verdict or next(iter(column.leaders), "year-first")
+        if given not in column.leaders:
+            choices = " or ".join(f'"{order}"' for order in column.leaders)
+            raise UserError(
+                f"{self._source.path}: column {name!r} has dates like 03/04/2026, and none of them"
+                f" shows which part is the day. Set files.dates to {choices}"
+            )
+        return str(given)
+
+
+def _vote_on_numbers(column: _Column, text: pa.Array) -> None:
+    marked = text.filter(pc.or_(pc.match_substring(text, "."), pc.match_substring(text, ",")))
+    values = _unsigned(marked.unique())
+    for mark, pattern in _NUMBERS.items():
+        column.votes[mark] += pc.match_substring_regex(values, pattern).true_count
+    column.contested = any(column.votes.values())
+
+
+def _unsigned(text: pa.Array) -> pa.Array:
+    """Drop a currency sign, and bring any spelling of minus to the front."""
+    for pattern, plain in _SIGNS:
+        text = pc.replace_substring_regex(text, pattern, plain)
+    return text
+
+
+def _plain_numbers(text: pa.Array, mark: str) -> pa.Array:
+    """What is no number under this decimal mark stays as it was, for intake to reject."""
+    odd = r"[^-\d.]|\d-" if mark == "." else r"\D"
+    if not (rows := pc.match_substring_regex(text, odd).fill_null(False)).true_count:
+        return text
+    given = text.filter(rows)
+    values = _unsigned(given)
+    plain = pc.replace_substring(pc.replace_substring_regex(values, _GROUPS[mark], ""), ",", ".")
+    plain = pc.if_else(pc.match_substring_regex(values, _NUMBERS[mark]), plain, given)
+    return pc.replace_with_mask(text, rows, plain)
+
+
+def _local_moments(text: pa.Array) -> tuple[pa.Array, pa.StructArray]:
+    """Which values are dates, but not in ISO 8601, and the parts of those."""
+    local = pc.invert(pc.match_substring_regex(text, r"^\d{4}-\d\d-\d\d($|.\d\d:[^mM]*$)|^[\d.]*$"))
+    local = pc.or_(local, pc.match_substring_regex(text, r"^\d+\.\d+\.\d+$")).fill_null(False)
+    return local, pc.extract_regex(text.filter(local), _MOMENT)
+
+
+def _vote_on_dates(column: _Column, text: pa.Array) -> None:
+    dates = _local_moments(text)[1].drop_null().field("date").unique()
+    for date in dates.to_pylist():
+        readings = {order: day for order in _ORDERS if (day := _iso_date(date, order))}
+        if len(readings) < len(_ORDERS) or len(set(readings.values())) > 1:
+            column.votes.update(list(readings))
+        column.contested |= len(set(readings.values())) > 1
+
+
+def _plain_times(text: pa.Array, order: str) -> pa.Array:
+    local, parts = _local_moments(text)
+    if parts.null_count == len(parts):
+        return text
+    date, hour, rest, half, zone = parts.flatten()
+    dates = date.dictionary_encode()
+    days = pa.array([_iso_date(day, order) for day in dates.dictionary.to_pylist()], pa.string())
+    hours = pc.utf8_lpad(hour, 1, "0").cast(pa.int64()).fill_null(0).to_numpy()
+    half = pc.utf8_lower(half).fill_null("").to_numpy(zero_copy_only=False)
+    hours = hours + 12 * ((half == "pm") & (hours < 12)) - 12 * ((half == "am") & (hours == 12))
+    clock = pc.utf8_lpad(pa.array(hours).cast(pa.string()), 2, "0")
+    rest = pc.if_else(pc.equal(rest, ""), ":00", rest)
+    plain = pc.binary_join_element_wise(days.take(dates.indices), "T", clock, rest, zone, "")
+    return pc.replace_with_mask(text, local, pc.coalesce(plain, text.filter(local)))
+
+
+@lru_cache(maxsize=1 << 14)
+def _iso_date(date: str, order: str) -> str | None:
+    """A date that starts with its year or names its month reads the same under every order."""
+    forms = [*_NAMED_MONTHS, "%Y %m %d"]
+    if "." not in date or order == "day-first":  # Wherever dates have dots, the day comes first.
+        forms += _ORDERS[order]
+    for form in forms:
+        try:
+            return datetime.strptime(re.sub(r"[-/., ]+", " ", date), form).date().isoformat()
+        except ValueError:
+            continue
+    return None

@@ -1,0 +1,35 @@
+"""Counts the rows that cannot be used, and lists each with its reason. No cell is copied."""
+
+import csv
+import re
+from collections import Counter
+from typing import IO
+
+from streamfraud_connectors.files.batch import Batch
+
+
+class Rejects:
+    def __init__(self, listing: IO[str]) -> None:
+        self.counts: Counter[str] = Counter()
+        self._firsts: dict[str, int] = {}
+        self._writer = csv.writer(listing)
+        self._writer.writerow(["file", "row", "reason"])
+
+    def add(self, batch: Batch, prefix: str = "") -> None:
+        for at, reason in sorted(batch.problems.items()):
+            row = int(batch.rows[at])
+            self._writer.writerow([_inert(str(batch.file)), row, _inert(reason)])
+            kind = prefix + re.sub(r" \(byte \d+\)", "", reason)
+            self.counts[kind] += 1
+            self._firsts.setdefault(kind, row)
+
+    def commonest(self) -> str:
+        return "".join(
+            f"\n  {count:,} rejected, from row {self._firsts[kind]}: {kind}"
+            for kind, count in self.counts.most_common(3)
+        )
+
+
+def _inert(cell: str) -> str:
+    """A spreadsheet would run a file's or a field's name that starts like a formula."""
+    return "'" + cell if cell.lstrip()[:1] in "=+-@" else cell
