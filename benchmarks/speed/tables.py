@@ -58,7 +58,8 @@ def _handbook(first_day: str) -> Table:
         return f"OVER (PARTITION BY {entity} ORDER BY second RANGE {days * 86_400 - 1} PRECEDING)"
 
     def delayed(total: str, days: int) -> str:
-        return f"({total} {over('TERMINAL_ID', days + _DELAY)} - {total} {over('TERMINAL_ID', _DELAY)})"
+        since, until = over("TERMINAL_ID", days + _DELAY), over("TERMINAL_ID", _DELAY)
+        return f"({total} {since} - {total} {until})"
 
     features = ["TX_AMOUNT", "isodow(TX_DATETIME) > 5", "hour(TX_DATETIME) <= 6"]
     for days in _SPANS:

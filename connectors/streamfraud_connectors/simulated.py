@@ -65,7 +65,8 @@ def _live_day(number: int) -> pd.DataFrame:
     seed, day = divmod(number, 2 * _CHANGE_DAY)
     rows = Simulator(seed, change_day=_CHANGE_DAY).day(day)
     began, begins = (
-        pd.Timestamp(micros, unit="us", tz="UTC") for micros in (START + day * DAY, number * LIVE_DAY)
+        pd.Timestamp(micros, unit="us", tz="UTC")
+        for micros in (START + day * DAY, number * LIVE_DAY)
     )
     for name in ("time", "reported"):
         rows[name] = (begins + (rows[name] - began) // (DAY // LIVE_DAY)).dt.as_unit("us")

@@ -84,6 +84,7 @@ def labelled_within(seconds: str) -> str:
 ALERT_RATE = f"{rate('alerts_total')} / {rate('decisions_total')}"
 FIRING = 'count(ALERTS{job="$job", alertstate="firing"}) or vector(0)'
 
+
 # fmt: off
 def operations() -> Iterator[list[Panel]]:
     yield [
@@ -183,7 +184,8 @@ def quality() -> Iterator[list[Panel]]:
               {"{{kind}}": "sum by (kind) (#drift_alarms)"}),
         bars("Time in alarm", "The eight features with the most, in this time range.",
              "percentunit",
-             {"{{feature}}": "topk(8, max by (feature) (avg_over_time(#feature_alarm[$__range])))"}),
+             {"{{feature}}": "topk(8, max by (feature) "
+                             "(avg_over_time(#feature_alarm[$__range])))"}),
         bars("Drift incidents", "In this time range. Misses and false alerts start a race.", "none",
              {"{{signal}}": "round(sum by (signal) (increase(#drift_incidents_total[$__range])))"}),
     ]

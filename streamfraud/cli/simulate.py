@@ -52,7 +52,9 @@ def serve_demo(out: Path | None, host: str, port: int) -> None:
     ):
         exporter = Exporter(settings, workspace.models)
         port = serve(exporter, host, port).server_port
-        results.print(f"Metrics are at http://{f'[{host}]' if ':' in host else host}:{port}/metrics")
+        results.print(
+            f"Metrics are at http://{f'[{host}]' if ':' in host else host}:{port}/metrics"
+        )
         results.print("A simulated day passes every 10 seconds. Ctrl-C stops.")
         Daemon(
             lambda: SimulatedStream(settings, stop),

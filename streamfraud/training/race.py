@@ -46,7 +46,7 @@ class Track:
     def race(self, subject: str, field: dict[str, Recipe]) -> Heat:
         """The first candidate is the incumbent, and wins unless the race drops it.
 
-        Among survivors the best mean is mostly luck, and each change of recipe unsettles the scores.
+        Among survivors the best mean is mostly luck, and a change of recipe unsettles the scores.
         """
         race, ranked = self._settings.race, range(1, len(self._blocks))
         result = frace(

@@ -36,7 +36,9 @@ def grow_forest(
 ) -> Forest:
     """`y` numbers the classes from 0. A tree depends on its seed alone, not on the threads."""
     starts, features = np.append(0, bins.sizes.cumsum()), codes.shape[1]
-    table = Table(np.require(codes, requirements="CW"), transposed(codes).T, starts, bins.nominal)
+    table = Table(
+        np.require(codes, requirements=["C", "W"]), transposed(codes).T, starts, bins.nominal
+    )
     urn, gain_ratio = Urn.of(y, weight), growth.criterion == "gain_ratio"
     max_features, min_leaf = growth.max_features or features, max(growth.min_leaf / urn.unit, 1.0)
 

@@ -49,7 +49,7 @@ class Bins:
     def encode(self, X: Array) -> Array:
         if X.shape[1:] != self.nominal.shape:
             raise ValueError(f"expected rows of {len(self.nominal)} features, not shape {X.shape}")
-        codes = np.empty(X.shape, self._code)
+        codes: Array = np.empty(X.shape, self._code)
         _encode(_floats(X), self._heaps, self.edges, self.starts, self.nominal, codes)
         return codes
 
@@ -90,7 +90,7 @@ def transposed(X: Array, rows: Array | None = None) -> Array:
 
 def _floats(X: Array) -> Array:
     """One of the two kinds of array for which the kernel is compiled."""
-    return np.require(X, np.float32 if X.dtype == np.float32 else np.float64, "CW")
+    return np.require(X, np.float32 if X.dtype == np.float32 else np.float64, ["C", "W"])
 
 
 def _cuts(classes: list[Array], limit: int) -> Array:
@@ -128,7 +128,11 @@ def _encode(
     for first in range(0, len(X), 64):  # A block of rows keeps one heap in the cache.
         last = first + 64 if first + 64 < len(X) else len(X)
         for feature in range(len(heaps)):
-            heap, start, count = heaps[feature], starts[feature], starts[feature + 1] - starts[feature]
+            heap, start, count = (
+                heaps[feature],
+                starts[feature],
+                starts[feature + 1] - starts[feature],
+            )
             for row in range(np.uint64(first), np.uint64(last)):
                 value, place, level = X[row, feature], 1, 1
                 while level < size:  # No branch depends on the value.

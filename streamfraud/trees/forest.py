@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
-from llvmlite import ir
 
 from streamfraud.compiled import Array, in_threads, inner, lean_kernel, trailing_zeros
 from streamfraud.trees.growing import ANY_CODE, CHILD, FEATURE, LOW, WIDTH
@@ -51,7 +51,7 @@ class Forest:
             return sums.T
 
         parts = in_threads(walk, range(0, len(codes) or 1, _ROWS_PER_THREAD), threads)
-        return np.concatenate(parts) / len(self.roots)
+        return np.asarray(np.concatenate(parts) / len(self.roots))
 
     @property
     def baseline(self) -> float:
@@ -96,7 +96,9 @@ def _going_left(_: Any, codes: Any, low: Any, width: Any) -> Any:
         vector = ir.VectorType(context.get_data_type(codes.dtype), _BLOCK)
 
         def repeated(number: Any) -> Any:
-            one = builder.insert_element(vector(None), builder.trunc(number, vector.element), ir.IntType(32)(0))
+            one = builder.insert_element(
+                vector(None), builder.trunc(number, vector.element), ir.IntType(32)(0)
+            )
             return builder.shuffle_vector(one, one, ir.VectorType(ir.IntType(32), _BLOCK)(None))
 
         address = context.make_array(codes)(context, builder, arguments[0]).data
@@ -142,16 +144,19 @@ def _add_leaves(
         for output in range(len(sums)):
             out = sums[output, first:]
             for i in range(arrived >> 1):
-                value, rows = values[np.uint64(leaves[np.uint64(2 * i)]), output], leaves[np.uint64(2 * i + 1)]
+                value, rows = (
+                    values[np.uint64(leaves[np.uint64(2 * i)]), output],
+                    leaves[np.uint64(2 * i + 1)],
+                )
                 while rows:
                     out[np.uint64(trailing_zeros(rows))] += value
                     rows &= rows - 1
 
 
 @inner
-def _append(entries, size, node, rows):
+def _append(entries: Array, size: int, node: Any, rows: Any) -> int:
     entries[np.uint64(size)], entries[np.uint64(size + 1)] = node, rows
-    return size + 2 * (rows != 0)
+    return size + (2 if rows else 0)
 
 
 @lean_kernel

@@ -86,7 +86,9 @@ def grow(
         stack=np.empty(len(bag) + 1, np.int64),
     )
     # None is a type of its own, so a Hellinger tree never compiles the other criterion.
-    count = _grow(table, bag, spans, tree, scratch, max_features, min_leaf, seed, gain_ratio or None)
+    count = _grow(
+        table, bag, spans, tree, scratch, max_features, min_leaf, seed, gain_ratio or None
+    )
     return Tree(*(column[:count].copy() for column in tree))
 
 
@@ -353,7 +355,7 @@ def _split(
         rows, kept = bag[start:stop], 0
         for i in range(len(rows)):
             rows[np.uint64(kept)] = spare[np.uint64(i - kept)] = entry = rows[i]
-            kept += np.uint64(column[np.uint32(entry)] - low) < codes
+            kept += bool(np.uint64(column[np.uint32(entry)] - low) < codes)
         for i in range(len(rows) - kept):
             rows[np.uint64(kept + i)] = spare[i]
         children[0, label, 0], children[0, label, 1] = start, start + kept

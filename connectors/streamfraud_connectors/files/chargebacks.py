@@ -117,7 +117,7 @@ class _Finder:
                 flags.append(name)
         named = [name for name in flags if LABEL & set(words(name))]
         if len(named) == 1:
-            return named[0]
+            return str(named[0])
         if flags:
             raise self._doubt("fraud", "say which rows are fraud", flags, "if all of them are")
         return ""

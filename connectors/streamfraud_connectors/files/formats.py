@@ -39,7 +39,7 @@ class Source:
     limits: Limits = field(default_factory=Limits)
 
     def names(self, likely: Sequence[str] = ()) -> list[str]:
-        """All the columns. Names that are `likely` among them help to tell a header from a title."""
+        """All the columns. The `likely` names help to tell a header from a title."""
         names = list(dict.fromkeys(self._names(self._members(), likely)))
         if not names:
             raise UserError(f"{self.path} is empty, or holds no row that can be read")

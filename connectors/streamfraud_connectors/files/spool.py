@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
 import duckdb
 import numpy as np
@@ -50,7 +51,8 @@ class Spool:
         try:
             with duckdb.connect(config={**options, "threads": 2}) as database:
                 database.execute("SET enable_progress_bar = false")
-                for batch in database.execute(query, [str(self._path)]).to_arrow_reader(BATCH_ROWS):
+                rows: Any = database.execute(query, [str(self._path)]).to_arrow_reader(BATCH_ROWS)
+                for batch in rows:
                     yield pa.table(batch.columns, schema=file.schema_arrow)
         except (duckdb.IOException, duckdb.OutOfMemoryException) as error:
             cause = str(error).splitlines()[0]

@@ -157,7 +157,11 @@ def race(heats: list[dict[str, Any]]) -> Figure:
 
 def _draw_heat(axes: Axes, heat: dict[str, Any], top: float, blocks: int) -> float:
     def standing(line: dict[str, Any]) -> tuple[bool, float, float]:
-        return line["candidate"] != heat["winner"], -(line["left_at"] or np.inf), -(line["mean"] or 0)
+        return (
+            line["candidate"] != heat["winner"],
+            -(line["left_at"] or np.inf),
+            -(line["mean"] or 0),
+        )
 
     def write(x: float, y: float, text: str, **style: Any) -> None:
         place = axes.get_yaxis_transform()

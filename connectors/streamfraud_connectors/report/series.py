@@ -41,7 +41,7 @@ def timeline(rows: pd.DataFrame) -> dict[str, Any]:
 
 def ranking(score: Array, fraud: Array, amount: Array | None = None) -> dict[str, list[float]]:
     """What each number of alerts would catch, going down the scores. A missing score ranks last."""
-    score, ones = np.nan_to_num(score, nan=np.finfo(np.float32).min), np.ones(len(score), np.int8)
+    score, ones = np.nan_to_num(score, nan=-1e38), np.ones(len(score), np.int8)
     curve = Curve.of(score, fraud, ones)
     by_alerts = curve.alerts.searchsorted(np.geomspace(1, len(score), _CURVE_POINTS).round())
     by_caught = curve.caught.searchsorted(np.linspace(0, curve.caught[-1], _CURVE_POINTS))

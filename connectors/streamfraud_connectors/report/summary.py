@@ -79,7 +79,10 @@ def _features(model: Model) -> list[dict[str, Any]]:
 
 def _charts(settled: Settled) -> dict[str, Any]:
     rows = settled.rows
-    fraud, amount = rows["fraud"].to_numpy(), rows["amount"].to_numpy() if "amount" in rows else None
+    fraud, amount = (
+        rows["fraud"].to_numpy(),
+        rows["amount"].to_numpy() if "amount" in rows else None,
+    )
     charts = {
         "from": spell_time(rows["time"].min()),
         "to": spell_time(rows["time"].max()),

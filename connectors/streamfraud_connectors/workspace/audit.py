@@ -44,7 +44,7 @@ def explain(workspace: Workspace, id: str) -> dict[str, Any]:
         )
     first, served = ledger.served(position)
     row = served.slice(position - first, 1)
-    facts = row.select(DECISION.names).to_pylist()[0]
+    facts: dict[str, Any] = row.select(DECISION.names).to_pylist()[0]
     facts |= {"recomputed": None, "threshold": None, "card": None}
     if facts["model"] is not None:
         models = workspace.models
