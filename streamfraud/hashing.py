@@ -5,7 +5,7 @@ from hashlib import blake2b
 import numpy as np
 import pyarrow as pa
 
-from streamfraud.compiled import Array, kernel
+from streamfraud.compiled import Array, inner, lean_kernel
 
 
 def derive_key(secret: str, purpose: str) -> Array:
@@ -33,12 +33,12 @@ def hash_ids(ids: pa.Array) -> Array:
     return hash_text(ids, _ID_KEY)
 
 
-@kernel
+@inner
 def _rotate(word: np.uint64, bits: int) -> np.uint64:
     return (word << np.uint64(bits)) | (word >> np.uint64(64 - bits))
 
 
-@kernel
+@lean_kernel
 def _siphash(data: Array, bounds: Array, key: Array, hashes: Array) -> None:
     for i in range(len(hashes)):
         a, b = key[0] ^ np.uint64(0x736F6D6570736575), key[1] ^ np.uint64(0x646F72616E646F6D)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from streamfraud.compiled import Array, kernel
+from streamfraud.compiled import Array, inner, lean_kernel
 
 TILE = 128  # Reference rows measured at once, stored feature by feature so that the sums vectorise.
 _GAP = 1e6  # Where a missing value sits: beside other missing values, a full cap from any other.
@@ -42,7 +42,7 @@ class Space:
         """Each row's k nearest others and their squared distances; -1 and infinity fill up."""
         indices = np.full((len(rows), k), -1, np.int64)
         distances = np.full((len(rows), k), np.inf, np.float32)
-        _nearest(self.points, self.caps, rows, np.sort(among), indices, distances)
+        _nearest(self.points, self.caps, rows, np.sort(among), indices, distances, *self._scratch())
         return indices, distances
 
     def outnumbered(
@@ -51,18 +51,24 @@ class Space:
         """Whether fewer than `count` others of `among` are nearer to each row than its rival is."""
         missing = np.full(len(rows), count, np.int64)
         rival, distance = np.ascontiguousarray(rival), np.ascontiguousarray(distance)
-        _find_nearer(self.points, self.caps, rows, among, rival, distance, missing)
+        scratch = np.arange(len(rows)), *self._scratch()
+        _find_nearer(self.points, self.caps, rows, among, rival, distance, missing, *scratch)
         return missing > 0
 
     def condense(self, rows: Array, distance: Array) -> Array:
         """Keep each row, in turn, that has no kept row nearer than its `distance`."""
         keep = np.zeros(len(rows), np.bool_)
         tiles = np.zeros((len(rows) // TILE + 1, len(self.caps), TILE), np.float32)
-        _condense(self.points, self.caps, rows, np.ascontiguousarray(distance), tiles, keep)
+        distance = np.ascontiguousarray(distance)
+        _condense(self.points, self.caps, rows, distance, tiles, keep, self._scratch()[1])
         return keep
 
+    def _scratch(self) -> tuple[Array, Array]:
+        """Room for one tile, and for one row's distances to it."""
+        return np.zeros((len(self.caps), TILE), np.float32), np.zeros(TILE, np.float32)
 
-@kernel
+
+@inner
 def _measure(points: Array, row: int, caps: Array, tile: Array, out: Array) -> None:
     for j in range(TILE):
         out[j] = 0
@@ -78,7 +84,7 @@ def _measure(points: Array, row: int, caps: Array, tile: Array, out: Array) -> N
             out[j] += (p + q) + (r + s)
 
 
-@kernel
+@inner
 def _load(points: Array, among: Array, first: int, tile: Array) -> int:
     size = min(TILE, len(among) - first)
     for j in range(size):
@@ -87,7 +93,7 @@ def _load(points: Array, among: Array, first: int, tile: Array) -> int:
     return size
 
 
-@kernel
+@inner
 def _count_within(out: Array, size: int, limit: float) -> int:
     count = 0
     for j in range(size):
@@ -95,11 +101,17 @@ def _count_within(out: Array, size: int, limit: float) -> int:
     return count
 
 
-@kernel
+@lean_kernel
 def _nearest(
-    points: Array, caps: Array, rows: Array, among: Array, indices: Array, distances: Array
+    points: Array,
+    caps: Array,
+    rows: Array,
+    among: Array,
+    indices: Array,
+    distances: Array,
+    tile: Array,
+    out: Array,
 ) -> None:
-    tile, out = np.zeros((len(caps), TILE), np.float32), np.zeros(TILE, np.float32)
     last = indices.shape[1] - 1
     for first in range(0, len(among), TILE):
         size = _load(points, among, first, tile)
@@ -116,7 +128,7 @@ def _nearest(
                     indices[i, at], distances[i, at] = among[first + j], out[j]
 
 
-@kernel
+@lean_kernel
 def _find_nearer(
     points: Array,
     caps: Array,
@@ -125,12 +137,15 @@ def _find_nearer(
     rival: Array,
     distance: Array,
     missing: Array,
+    open_rows: Array,
+    tile: Array,
+    out: Array,
 ) -> None:
-    tile, out = np.zeros((len(caps), TILE), np.float32), np.zeros(TILE, np.float32)
-    open_rows, left = np.arange(len(rows)), len(rows)
+    left = len(rows)
     for first in range(0, len(among), TILE):
         size, still = _load(points, among, first, tile), 0
-        for i in open_rows[:left]:
+        for place in range(left):
+            i = open_rows[place]
             _measure(points, rows[i], caps, tile, out)
             if _count_within(out, size, distance[i]):
                 for j in range(size):
@@ -142,11 +157,11 @@ def _find_nearer(
         left = still
 
 
-@kernel
+@lean_kernel
 def _condense(
-    points: Array, caps: Array, rows: Array, distance: Array, tiles: Array, keep: Array
+    points: Array, caps: Array, rows: Array, distance: Array, tiles: Array, keep: Array, out: Array
 ) -> None:
-    out, kept = np.zeros(TILE, np.float32), 0
+    kept = 0
     for i in range(len(rows)):
         nearer = 0
         for first in range(0, kept, TILE):

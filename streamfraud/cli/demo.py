@@ -19,7 +19,8 @@ from streamfraud_connectors.files.history import History
 from streamfraud_connectors.results import REPORT, run_backtest
 from streamfraud_connectors.simulated import simulated_chunks
 
-_DAYS = 60
+_DAYS = 52
+_LIGHT_RACE = {"every": "35d", "max_rows": 5000, "trees": 10, "cooldown": "4d"}
 _DAYS_PER_LINE = 2
 _BAR = 30
 
@@ -59,7 +60,7 @@ class _Narrator:
 
 
 def demo(out: Path | None) -> None:
-    settings, simulator = Settings.parse(CONFIG), Simulator()
+    settings, simulator = Settings.parse(CONFIG | {"race": _LIGHT_RACE}), Simulator()
     narrator = _Narrator(simulator)
 
     def chunks() -> Iterator[tuple[pa.Table, pa.Table]]:

@@ -6,7 +6,7 @@ key's memory and the time per event are fixed, however busy the key is.
 
 import numpy as np
 
-from streamfraud.compiled import Array, kernel
+from streamfraud.compiled import Array, inner, lean_kernel
 from streamfraud.durations import HOUR, NEVER
 from streamfraud.events import FRAUD, LEGITIMATE
 
@@ -23,7 +23,7 @@ TOUCHED, LATEST, LAST_SEEN, FIRST_FRAUD, LAST_FRAUD, RUN_START, RUN_LENGTH, LAST
 ENTITY_MARKS = 8
 
 
-@kernel
+@inner
 def _touch(sums: Array, marks: Array, widths: Array, time: int, clock: int) -> None:
     """Bring one key up to `time`, emptying the buckets that have left their span."""
     if clock - marks[TOUCHED] > IDLE_SPANS * BUCKETS * widths[-1] or marks[TOUCHED] == NEVER:
@@ -39,13 +39,13 @@ def _touch(sums: Array, marks: Array, widths: Array, time: int, clock: int) -> N
         marks[LATEST] = time
 
 
-@kernel
+@inner
 def _bucket(latest: int, width: int, time: int) -> int:
     """Where `time` falls in the ring, or -1 if it has left the span."""
     return (time // width) % BUCKETS if 0 <= latest // width - time // width < BUCKETS else -1
 
 
-@kernel
+@inner
 def _total(sums: Array, span: int, kind: int) -> float:
     total = 0.0
     for bucket in range(BUCKETS):
@@ -53,17 +53,17 @@ def _total(sums: Array, span: int, kind: int) -> float:
     return total
 
 
-@kernel
+@inner
 def _ratio(above: float, below: float) -> float:
     return min(max(above / below, -1e30), 1e30) if below != 0 else np.nan
 
 
-@kernel
+@inner
 def _hours(now: int, then: int) -> float:
     return np.nan if then == NEVER else max(now - then, 0) / HOUR
 
 
-@kernel
+@inner
 def _settle(sums: Array, latest: int, widths: Array, time: int, label: int, sign: int) -> None:
     if label in (LEGITIMATE, FRAUD):
         for span in range(len(sums)):
@@ -73,7 +73,7 @@ def _settle(sums: Array, latest: int, widths: Array, time: int, label: int, sign
                 sums[span, FRAUDS, at] = max(sums[span, FRAUDS, at] + sign * label, 0)
 
 
-@kernel
+@inner
 def _apply(sums: Array, marks: Array, widths: Array, outcome: Array) -> None:
     """Count an outcome from when it became known, and take back the one that it corrects."""
     clock, time, was, since, now = outcome[0], outcome[1], outcome[2], outcome[3], outcome[4]
@@ -82,7 +82,7 @@ def _apply(sums: Array, marks: Array, widths: Array, outcome: Array) -> None:
     _settle(sums, marks[LATEST], widths, max(clock, time), now, 1)
 
 
-@kernel
+@inner
 def _follow_run(sums: Array, marks: Array, outcome: Array) -> None:
     """A run is the known frauds since the entity's last transaction known to be legitimate."""
     time, was, now = outcome[1], outcome[2], outcome[4]
@@ -98,7 +98,7 @@ def _follow_run(sums: Array, marks: Array, outcome: Array) -> None:
     marks[RUN_LENGTH] = length
 
 
-@kernel
+@inner
 def _describe_amount(sums: Array, latest: int, width: int, amount: float, out: Array) -> float:
     """The amount against the entity's earlier ones. Returns the mean of the span's older half."""
     longest = len(sums) - 1
@@ -117,7 +117,7 @@ def _describe_amount(sums: Array, latest: int, width: int, amount: float, out: A
     return old_mean
 
 
-@kernel
+@inner
 def _describe_frauds(sums: Array, marks: Array, time: int, out: Array) -> None:
     frauds, length = _total(sums, len(sums) - 1, FRAUDS), max(marks[RUN_LENGTH], 0)
     out[0], out[1] = frauds, length
@@ -126,7 +126,7 @@ def _describe_frauds(sums: Array, marks: Array, time: int, out: Array) -> None:
     out[4] = _hours(time, marks[LAST_FRAUD] if frauds else NEVER)
 
 
-@kernel
+@inner
 def _meet(
     sums: Array, latest: int, widths: Array, kind: int, pair: Array, time: int, clock: int
 ) -> int:
@@ -143,7 +143,7 @@ def _meet(
     return int(last)
 
 
-@kernel
+@lean_kernel
 def roll_entities(
     all_sums: Array,
     all_marks: Array,
@@ -205,7 +205,7 @@ def roll_entities(
             column += 2 + spans
 
 
-@kernel
+@lean_kernel
 def roll_values(
     all_sums: Array,
     all_marks: Array,
