@@ -9,7 +9,7 @@ from streamfraud.compiled import Array
 
 _FRAUDS_PER_PIECE = 40
 _MOST_PIECES = 8
-_LEAST_SLOPE = 0.05
+_SLOPES = (0.05, 10)  # Flatter or steeper, and floats would no longer tell scores apart.
 _STIFFNESS = 1.0  # The cost of a bend between two pieces, in units of log-likelihood.
 
 
@@ -53,6 +53,6 @@ class Calibration:
             return value, basis.T @ (total * expit(z) - hits) + 2 * _STIFFNESS * bends.T @ bent
 
         start = np.append(knots[0], np.ones(len(knots) - 1))
-        bounds = [(-30, 30), *[(_LEAST_SLOPE, None)] * (len(knots) - 1)]
+        bounds = [(-30, 30), *[_SLOPES] * (len(knots) - 1)]
         theta = minimize(loss, start, jac=True, bounds=bounds, options={"ftol": 1e-12}).x
         return cls(knots, np.cumsum(theta * np.append(1, np.diff(knots))))

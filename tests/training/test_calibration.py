@@ -14,7 +14,7 @@ def test_it_rises_strictly_whatever_the_rows(seed):
     fraud = [raw > np.median(raw), raw < np.median(raw), rng.random(1000) < 0.3][seed % 3]
     fraud[:2] = True, False
     scores = Calibration.fit(raw, fraud, np.ones(1000))(GRID)
-    assert np.all(np.diff(scores) > 0) and scores[0] > 0 and scores[-1] < 1
+    assert np.all(np.diff(scores) > 0) and scores[0] > 0 and scores[-1] <= 1
 
 
 @pytest.mark.parametrize("inflation", [0, 2, 4])

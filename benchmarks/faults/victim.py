@@ -1,0 +1,56 @@
+"""The real command line, made to SIGKILL itself at a random moment of the phase in $FAULT."""
+
+import os
+import random
+import signal
+import threading
+from typing import Any
+
+from streamfraud.cli.main import main
+from streamfraud.engine import Engine
+from streamfraud_connectors.kafka.stream import KafkaStream
+from streamfraud_connectors.trainer import SpawnedTrainer
+from streamfraud_connectors.workspace.checkpoints import Checkpoints
+
+# The method, the latest call that may be hit, and about how many seconds it lasts.
+PHASES = {
+    "scoring": (Engine, "step", 4, 0.02),
+    "journal": (Checkpoints, "journal", 4, 0.01),
+    "commit": (KafkaStream, "commit", 4, 0.15),
+    "checkpoint": (Checkpoints, "checkpoint", 1, 0.03),
+    "training": (SpawnedTrainer, "start", 1, 2.0),
+    "recovery": (Checkpoints, "recover", 1, 0.1),
+}
+
+
+def _die() -> None:
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def _doom(phase: str, rng: random.Random) -> None:
+    owner, name, calls, seconds = PHASES[phase]
+    method, left = getattr(owner, name), rng.randint(1, calls) + (phase == "scoring")  # Warm-up.
+
+    def doomed(*arguments: Any) -> Any:
+        nonlocal left
+        if (left := left - 1) == 0:
+            threading.Timer(rng.uniform(0, seconds), _die).start()
+        result = method(*arguments)
+        if left == 0 and phase != "training":  # Training goes on after the call.
+            _die()
+        return result
+
+    setattr(owner, name, doomed)
+
+
+def _skip_replay() -> None:
+    step: Any = Engine.step
+    Engine.step = lambda self, batch, served=None: served or step(self, batch)  # type: ignore[method-assign,assignment]
+
+
+if __name__ == "__main__":
+    if phase := os.environ.get("FAULT"):
+        _doom(phase, random.Random(os.environ["FAULT_SEED"]))
+    if os.environ.get("NO_REPLAY"):
+        _skip_replay()
+    main()

@@ -1,0 +1,105 @@
+"""The daemon as a process, on the real broker."""
+
+import json
+import os
+import signal
+from pathlib import Path
+
+import pandas as pd
+import pyarrow as pa
+
+from streamfraud.durations import NEVER
+from streamfraud_connectors.workspace.folder import Workspace
+from tests.command import streamfraud
+from tests.daemon.payments import CARD_COUNT, UNTRAINED, config, days, payment
+
+
+def stored(folder):
+    ledger = Workspace(folder).snapshot().learner.ledger
+    return pa.concat_tables(ledger.served(first)[1] for first, _ in ledger.chunks(NEVER))
+
+
+def features(folder):
+    table = stored(folder)
+    return (
+        pa.Table.from_struct_array(table["features"]).to_pandas().assign(id=table["id"].to_pylist())
+    )
+
+
+def backtest(site, rows, labels, out):
+    for name, records in [("rows", rows), ("labels", labels)]:
+        (site.folder / f"{name}.jsonl").write_text("\n".join(map(json.dumps, records)))
+    files = [site.folder / "rows.jsonl", "--labels", site.folder / "labels.jsonl"]
+    streamfraud("backtest", *files, "--config", site.config, "--out", out)
+
+
+def test_each_record_has_one_fate_in_every_codec_and_across_a_restart(deploy):
+    site = deploy(config(**UNTRAINED, kafka={"compression": "zstd"}))
+    bad = [b"\xff\xfe", b"[]", b'{"id": "cut', json.dumps(payment(9, time="2099-01-01")).encode()]
+    site.send("transactions", [payment(0), *bad, None, payment(0)])
+    for id, codec in enumerate(["gzip", "snappy", "lz4", "zstd"], 1):
+        site.send("transactions", [payment(id, note="x" * 500)], compression_type=codec)
+
+    found = json.loads(streamfraud("check", "--config", site.config, "--json").stdout)
+    assert [found["topics"][0][key] for key in ("sampled", "rejected", "tombstones")] == [11, 4, 1]
+    assert any("in the future" in warning for warning in found["warnings"])
+
+    site.drain(first := site.start())
+    assert first.get("/healthz")[0] == 200
+    second = site.start()
+    assert second.exit_code() == 2 and "in use" in second.output
+    first.stop()
+    site.send("transactions", [payment(0), payment(5)])
+    site.drain(again := site.start())
+    again.reaches("duplicates_total", 2)
+    assert (again.metric("tombstones_total"), again.metric("dead_letters_total")) == (1, 4)
+
+    scores, letters = site.read("scores"), site.read("dead_letters")
+    assert [record.key for record in scores] == [b"0", b"1", b"2", b"3", b"4", b"5"]
+    unscored = {"score": None, "alert": False, "model": None, "reasons": []}
+    assert (
+        json.loads(scores[0].value) == {"id": "0", "time": "2025-01-01T00:00:00.000000Z"} | unscored
+    )
+    assert [letter.value for letter in letters] == bad
+    assert [dict(letter.headers)["offset"] for letter in letters] == [b"1", b"2", b"3", b"4"]
+
+
+def test_it_gives_a_backtests_features_and_outlives_its_training_process(deploy):
+    site, (rows, labels) = deploy(config(kafka={"batch_records": 333})), days(0, 6)
+    site.send("labels", labels)
+    site.send("transactions", rows[:2000])
+    daemon = site.start()
+    daemon.wait_for("training")
+    tasks = Path(f"/proc/{daemon.process.pid}/task")
+    for child in " ".join(path.read_text() for path in tasks.glob("*/children")).split():
+        if b"spawn_main" in Path(f"/proc/{child}/cmdline").read_bytes():
+            os.kill(int(child), signal.SIGKILL)
+    assert "code -9" in daemon.wait_for("training failed")["cause"]
+    site.send("transactions", rows[2000:])
+    site.drain(daemon)
+    daemon.wait_for("champion")
+    assert daemon.metric("trainings_total", outcome="failed") == 1
+    daemon.stop()
+
+    backtest(site, rows, labels, site.folder / "backtest")
+    ours, theirs = features(site.workspace), features(site.folder / "backtest")
+    pd.testing.assert_frame_equal(ours, theirs, check_exact=True)
+
+
+def test_it_goes_live_from_a_backtest_and_counts_nothing_twice(deploy):
+    site, (rows, labels) = deploy(config(), partitions=3), days(0, 7)
+    backtest(site, rows[:3000], labels, site.workspace)
+    site.send("transactions", rows[2500:])
+    site.drain(daemon := site.start())
+    decisions = site.decisions()
+    assert sorted(row["id"] for row in decisions) == sorted(row["id"] for row in rows[3000:])
+    assert None not in [row["score"] for row in decisions]
+
+    last = decisions[-1]
+    facts = json.loads(streamfraud("explain", last["id"], "--config", site.config, "--json").stdout)
+    assert facts["recomputed"]["score"] == last["score"]
+    streamfraud("report", site.workspace)
+    daemon.stop()
+    counts = features(site.workspace).set_index("id")[CARD_COUNT]
+    offline = pd.DataFrame(rows).set_index("id").groupby("card").cumcount() + 1
+    assert counts.sort_index().tolist() == offline.sort_index().tolist()
