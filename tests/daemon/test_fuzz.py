@@ -1,4 +1,4 @@
-"""Seeded damage to records and models gives a clean refusal or a usable result, and nothing else."""
+"""Seeded damage to records and models gives only clean refusals and usable results."""
 
 import io
 import json

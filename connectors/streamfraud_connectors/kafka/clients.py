@@ -26,20 +26,18 @@ _NOT_PASSED = (
 )
 
 
-class _LastFailure(logging.Handler):
-    """A failed bootstrap raises a bare timeout. Its cause appears only in the client's log."""
+_REFUSALS = ("SaslAuthenticationFailed", "UnsupportedSaslMechanism", "CERTIFICATE_VERIFY_FAILED")
+
+
+class _Failures(logging.Handler):
+    """A failed bootstrap raises a bare timeout. Its causes appear only in the client's log."""
 
     def __init__(self) -> None:
         super().__init__(logging.WARNING)
-        self.error: Exception | None = None
+        self.causes: list[str] = []
 
     def emit(self, record: logging.LogRecord) -> None:
-        for argument in record.args or ():
-            if isinstance(argument, Exception) and not isinstance(self.error, _REFUSALS):
-                self.error = argument
-
-
-_REFUSALS = (errors.SaslAuthenticationFailedError, errors.UnsupportedSaslMechanismError)
+        self.causes += [str(given) for given in record.args or () if isinstance(given, Exception)]
 
 
 class Clients:
@@ -121,28 +119,32 @@ class Clients:
                 self.within(client.close, 1)
 
     def _make(self, kind: Any, options: dict[str, Any]) -> Any:
-        failure, client_log = _LastFailure(), logging.getLogger("kafka")
+        failures, client_log = _Failures(), logging.getLogger("kafka")
         networks = []
 
         def network(**config: Any) -> Any:
             networks.append(kind.DEFAULT_CONFIG["kafka_client"](**config))
             return networks[-1]
 
-        client_log.addHandler(failure)
+        client_log.addHandler(failures)
         try:
             return kind(**self._common | options, kafka_client=network)
         except (errors.KafkaConfigurationError, TypeError, ValueError) as error:
             raise UserError(f"kafka: {error}") from None
         except errors.KafkaError as error:
-            cause = failure.error or error
             self.close(*networks)  # A failed constructor leaves its thread and sockets behind.
-            if isinstance(cause, _REFUSALS) or "CERTIFICATE_VERIFY_FAILED" in str(cause):
-                raise UserError(
-                    f"Kafka at {self._servers} is not trusted or refused the credentials: {cause}"
-                ) from None
-            raise StreamError(f"cannot reach Kafka at {self._servers}: {cause}") from None
+            for cause in failures.causes:
+                if any(refusal in cause for refusal in _REFUSALS):
+                    raise UserError(
+                        f"Kafka at {self._servers} is not trusted or refused the credentials:"
+                        f" {cause}"
+                    ) from None
+            raise StreamError(
+                f"cannot reach Kafka at {self._servers}: {[*failures.causes, error][0]}."
+                " If it is up, check kafka.security_protocol and the credentials"
+            ) from None
         finally:
-            client_log.removeHandler(failure)
+            client_log.removeHandler(failures)
 
 
 def _tls(settings: Kafka, key_password: str) -> ssl.SSLContext:
