@@ -23,7 +23,9 @@ class Engine:
         batch, verdicts = self.learner.admit(step)
         rows = self.scorer.features(batch)
         if served is None:
-            served = self.scorer.decide(batch.transactions, rows)
+            served = self.scorer.decide(batch, rows)
+        else:
+            self.scorer.recall(batch, served)
         self.learner.record(batch, verdicts, served, rows.numbers, self.scorer.champion)
         return served
 

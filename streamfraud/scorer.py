@@ -8,11 +8,12 @@ import pyarrow as pa
 
 from streamfraud.compiled import Array
 from streamfraud.durations import DAY, HOUR
-from streamfraud.events import DECISION, REASON, TIME, Rows, Transactions
+from streamfraud.events import DECISION, REASON, TIME, Rows
 from streamfraud.features.layout import Layout
 from streamfraud.features.stages import Batch, EntityStage, NominalStage
 from streamfraud.settings import Settings
 from streamfraud.training.model import Model
+from streamfraud.training.pacing import Pace
 
 
 class Scorer:
@@ -25,6 +26,7 @@ class Scorer:
             self._stages.append(NominalStage(settings))
         self.tables = {name: table for s in self._stages for name, table in s.tables.items()}
         self.champion: Model | None = None
+        self._pace = Pace()
 
     def features(self, batch: Batch) -> Rows:
         """Fold the batch into the state. Each row's features are as of its own arrival."""
@@ -33,27 +35,38 @@ class Scorer:
         columns = [transactions.numbers, self._calendar(transactions.time), *histories]
         return Rows(np.ascontiguousarray(np.hstack(columns)), transactions.nominals)
 
-    def decide(self, transactions: Transactions, rows: Rows) -> pa.Table:
-        """The decisions, with the features that they were made on."""
-        count, champion = len(rows), self.champion
+    def decide(self, batch: Batch, rows: Rows) -> pa.Table:
+        """The decisions, with the threshold and the features that each was made on."""
+        transactions, count, champion = batch.transactions, len(rows), self.champion
+        thresholds = np.full(count, champion.card.threshold if champion else np.nan)
         if champion:
             scores = champion.score(rows)
-            alerts = champion.alerts(rows, scores)
+            if budget := champion.card.budget:
+                thresholds = self._pace.thresholds(budget, scores, batch.clock)
+            alerts = champion.alerts(rows, scores, thresholds)
             reasons = champion.reasons(rows, alerts, self._settings.alerts.reasons)
             verdicts = [scores, alerts, np.full(count, champion.card.id), reasons]
         else:
             reasons = pa.ListArray.from_arrays(np.zeros(count + 1, np.int32), pa.array([], REASON))
             verdicts = [pa.nulls(count), np.zeros(count, bool), pa.nulls(count), reasons]
         columns = [transactions.id, pa.array(transactions.time, TIME), *verdicts]
-        decisions = pa.table(columns, schema=DECISION)
+        decisions = pa.table(columns, schema=DECISION).append_column("threshold", [thresholds])
         return decisions.append_column("features", rows.to_struct(self._names))
 
+    def recall(self, batch: Batch, served: pa.Table) -> None:
+        """Count decisions that were made before a restart against the budget."""
+        if self.champion and (budget := self.champion.card.budget):
+            certain = np.where(served["alert"].to_numpy(), np.inf, -np.inf)
+            self._pace.thresholds(budget, certain, batch.clock)
+
     def state(self) -> dict[str, Any]:
-        return {name: table.state() for name, table in self.tables.items()}
+        tables = {name: table.state() for name, table in self.tables.items()}
+        return {"tables": tables, "pace": vars(self._pace)}
 
     def restore(self, state: dict[str, Any]) -> None:
         for name, table in self.tables.items():
-            table.restore(state[name])
+            table.restore(state["tables"][name])
+        self._pace = Pace(**state["pace"])
 
     def _calendar(self, time: Array) -> Array:
         """The hour, and the day from Monday as 0, in the schema's time zone."""

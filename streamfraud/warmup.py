@@ -9,6 +9,8 @@ from streamfraud.intake import Intake, Problems
 from streamfraud.ledger.log import Shelf
 from streamfraud.monitoring.profile import Profile
 from streamfraud.settings import Settings
+from streamfraud.training.card import Budget
+from streamfraud.training.pacing import Pace
 from streamfraud.trees.binning import Bins
 from streamfraud.trees.forest import Forest
 from streamfraud.trees.growing import ANY_CODE
@@ -27,3 +29,4 @@ def warm_up(settings: Settings, shelf: Shelf) -> None:
     forest.predict(codes)
     forest.contributions(codes)
     Profile.of(X, np.ones(2))
+    Pace().thresholds(Budget(1, 1, [1.0]), np.ones(1), np.ones(1, np.int64))

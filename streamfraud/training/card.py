@@ -38,6 +38,14 @@ class Gate(Struct, frozen=True):
     reason: str
 
 
+class Budget(Struct, frozen=True):
+    """Without a `rate`, `per_day` is the budget. With one, it is what that comes to."""
+
+    rate: float | None
+    per_day: float
+    thresholds: list[float]
+
+
 class Card(Struct, frozen=True):
     """Times are event times. `raced_frauds` is 0 until a race has had enough frauds to run."""
 
@@ -54,6 +62,7 @@ class Card(Struct, frozen=True):
     frauds: int
     policy: str
     threshold: float
+    budget: Budget | None
     held_out: dict[str, float]
     gate: Gate
     heats: list[Heat]

@@ -19,7 +19,7 @@ from streamfraud.training.curve import Curve
 from streamfraud.training.fitting import Encoding, Fitted, Prepared, recent_part
 from streamfraud.training.gate import judge
 from streamfraud.training.model import Model
-from streamfraud.training.policy import choose_threshold
+from streamfraud.training.policy import choose_threshold, plan_budget
 from streamfraud.training.window import Window, immature_window, mature_window
 
 _HELD_OUT_SHARE = 0.25
@@ -64,11 +64,13 @@ class Job:
         raw = trial.predict(newest.rows, settings.training.threads)
         calibration = Calibration.fit(raw, newest.fraud, newest.weight)
         scores = calibration(raw)
-        traffic, weight = scores, newest.weight
         if settings.alerts.policy == "budget":
             traffic, weight = self._traffic(ledger, final, calibration, scores, newest.weight)
-        per_day = window.weight.sum() * DAY / max(np.ptp(window.time), 1)
-        threshold = choose_threshold(settings.alerts, traffic, weight, per_day)
+            per_day = float(window.weight.sum() * DAY / max(np.ptp(window.time), 1))
+            budget = plan_budget(settings.alerts, traffic, weight, per_day)
+            threshold = float(np.median(budget.thresholds))
+        else:
+            budget, threshold = None, choose_threshold(settings.alerts, scores, newest.weight)
         at_stake = newest.amounts if settings.alerts.policy == "cost" else 1
 
         last, layout = self.latest, Layout(settings)
@@ -86,6 +88,7 @@ class Job:
             frauds=len(frauds),
             policy=settings.alerts.policy,
             threshold=threshold,
+            budget=budget,
             held_out=_figures(newest, scores, scores * at_stake >= threshold),
             gate=self._gate(newest, scores),
             heats=heats,

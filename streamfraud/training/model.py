@@ -14,6 +14,7 @@ from streamfraud.monitoring.profile import Profile
 from streamfraud.training.calibration import Calibration
 from streamfraud.training.card import Card
 from streamfraud.training.fitting import Encoding
+from streamfraud.training.pacing import MULTIPLES
 from streamfraud.trees.binning import Bins
 from streamfraud.trees.forest import Forest
 
@@ -49,9 +50,9 @@ class Model:
     def score(self, rows: Rows) -> Array:
         return self.calibration(self.forest.predict(self.encode(rows))[:, 0])
 
-    def alerts(self, rows: Rows, scores: Array) -> Array:
+    def alerts(self, rows: Rows, scores: Array, thresholds: Array) -> Array:
         at_stake = rows.numbers[:, 0] if self.card.policy == "cost" else 1
-        return np.asarray(scores * at_stake >= self.card.threshold)
+        return np.asarray(scores * at_stake >= thresholds)
 
     def reasons(self, rows: Rows, alerts: Array, count: int) -> pa.ListArray:
         """For each alert, the features that raised the forest's output most, with their values."""
@@ -99,6 +100,8 @@ class Model:
             and self.bins.is_sound(features)
             and self.forest.is_sound(features)
             and self.reference.is_sound()
+            and (not self.card.budget or len(self.card.budget.thresholds) == len(MULTIPLES))
+            and (not self.card.budget or 0 < self.card.budget.per_day < np.inf)
             and knots.dtype == heights.dtype == np.float64
             and knots.shape == heights.shape
             and len(knots) > 1

@@ -4,10 +4,12 @@ import numpy as np
 
 from streamfraud.compiled import Array
 from streamfraud.settings import Alerts
+from streamfraud.training.card import Budget
 from streamfraud.training.curve import Curve
+from streamfraud.training.pacing import MULTIPLES
 
 
-def choose_threshold(alerts: Alerts, scores: Array, weight: Array, rows_per_day: float) -> float:
+def choose_threshold(alerts: Alerts, scores: Array, weight: Array) -> float:
     """Count the frauds that the probabilities expect: the few that were seen make a jagged curve.
 
     Under the cost policy the threshold is money, and applies to the score times the amount.
@@ -17,9 +19,16 @@ def choose_threshold(alerts: Alerts, scores: Array, weight: Array, rows_per_day:
     curve = Curve.of(scores, scores, weight)
     if alerts.policy == "f_measure":
         return curve.threshold(curve.f_measure(alerts.beta).argmax())
-    if alerts.precision:
-        reached = int((curve.precision >= alerts.precision).sum())
-        return curve.threshold(reached - 1) if reached else alerts.precision
-    budget = curve.alerts[-1] * (alerts.rate or (alerts.per_day or 0) / rows_per_day)
-    point = np.abs(np.append(0, curve.alerts) - budget).argmin()
-    return curve.threshold(point - 1) if point else float(np.nextafter(curve.scores[0], 1))
+    reached = int((curve.precision >= alerts.precision).sum())
+    return curve.threshold(reached - 1) if reached else float(alerts.precision or 1)
+
+
+def plan_budget(alerts: Alerts, scores: Array, weight: Array, rows_per_day: float) -> Budget:
+    """The thresholds at which traffic like this would spend each multiple of the budget."""
+    curve, thresholds = Curve.of(scores, scores, weight), []
+    per_day = alerts.per_day or (alerts.rate or 0) * rows_per_day
+    for wanted in MULTIPLES * curve.alerts[-1] * per_day / rows_per_day:
+        point = np.abs(np.append(0, curve.alerts) - wanted).argmin()
+        above_all = float(np.nextafter(curve.scores[0], 1))
+        thresholds.append(curve.threshold(point - 1) if point else above_all)
+    return Budget(alerts.rate, per_day, thresholds)

@@ -18,7 +18,7 @@ from streamfraud.compiled import Array, inner, lean_kernel, trailing_zeros
 FEATURE, LOW, WIDTH, CHILD = range(4)
 ANY_CODE = 2**32 - 1
 
-_CACHED_CODES = 2**19  # A node with fewer keeps its whole rows in the processor's cache.
+_CACHED_CODES = 2**17  # A node with fewer keeps its whole rows in the processor's cache.
 
 
 class Table(NamedTuple):

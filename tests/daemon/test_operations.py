@@ -8,7 +8,7 @@ from streamfraud.errors import UserError
 from streamfraud_connectors.workspace import audit
 from streamfraud_connectors.workspace.folder import Workspace
 from tests.command import streamfraud
-from tests.daemon.payments import days
+from tests.daemon.payments import days, settings
 
 
 def test_a_rollback_brings_back_the_threshold_and_outlasts_restarts_and_trainings(trained):
@@ -52,3 +52,15 @@ def test_explain_prints_the_features_the_race_the_threshold_and_the_label(traine
     assert shown.count(f"{alert['score']:.6g}") == 2
     for part in ["Threshold", "Label", "Race of strategy", alert["reasons"][0]["feature"]]:
         assert part in shown
+
+
+def test_a_budget_is_remembered_across_a_kill_and_its_thresholds_are_on_record(trained):
+    trained.settings = settings(alerts={"policy": "budget", "rate": 0.02})
+    trained.send_days(8, 11).run().send_days(11, 12).run(killed=True)
+    workspace = Workspace(trained.path)
+    pace = workspace.snapshot().scorer.state()["pace"]
+    assert pace == trained.engine.scorer.state()["pace"] and pace["debt"] != 0
+    served = {row["threshold"]: row for row in trained.decisions[-500:]}
+    assert len(served) > 1
+    for threshold, row in served.items():
+        assert audit.explain(workspace, row["id"])["threshold"] == threshold

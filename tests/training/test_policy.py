@@ -3,8 +3,10 @@ import pytest
 from scipy.special import expit
 from sklearn.metrics import fbeta_score
 
+from streamfraud.durations import DAY
 from streamfraud.settings import Alerts
-from streamfraud.training.policy import choose_threshold
+from streamfraud.training.pacing import Pace
+from streamfraud.training.policy import choose_threshold, plan_budget
 
 RNG = np.random.default_rng(0)
 SCORES = expit(RNG.normal(-5, 3, 40_000))
@@ -12,7 +14,7 @@ FRAUD = RNG.random(len(SCORES)) < SCORES
 
 
 def alerts(**policy):
-    return choose_threshold(Alerts(**policy), SCORES, np.ones(len(SCORES)), 10_000) <= SCORES
+    return choose_threshold(Alerts(**policy), SCORES, np.ones(len(SCORES))) <= SCORES
 
 
 @pytest.mark.parametrize("beta", [0.5, 1, 3])
@@ -22,12 +24,18 @@ def test_no_other_threshold_has_a_clearly_better_f_measure(beta):
 
 
 @pytest.mark.parametrize("budget", [{"rate": 0.01}, {"per_day": 100}])
-def test_a_budget_is_spent(budget):
-    assert alerts(policy="budget", **budget).sum() == 400
-
-
-def test_a_budget_below_one_alert_raises_none():
-    assert not alerts(policy="budget", rate=1e-6).any()
+@pytest.mark.parametrize("power", [0.7, 1, 1.5])
+def test_a_budget_is_kept_in_batches_of_any_size_though_the_scores_shift(budget, power):
+    plan = plan_budget(Alerts(policy="budget", **budget), SCORES, np.ones(len(SCORES)), 10_000)
+    assert (np.median(plan.thresholds) <= SCORES).sum() == 400
+    scores, pace = np.tile(SCORES, 2) ** power, Pace()
+    clock = np.arange(len(scores)) * DAY // 10_000
+    whole = Pace().thresholds(plan, scores, clock)
+    parts = np.split(np.arange(len(scores)), [0, 1, 500, 30_000])
+    assert np.array_equal(
+        whole, np.hstack([pace.thresholds(plan, scores[p], clock[p]) for p in parts])
+    )
+    assert (scores >= whole).sum() == pytest.approx(800, rel=0.12)
 
 
 @pytest.mark.parametrize("precision", [0.3, 0.8])

@@ -49,14 +49,14 @@ def explain(workspace: Workspace, id: str) -> dict[str, Any]:
     if facts["model"] is not None:
         models = workspace.models
         model, rows = models.load(facts["model"]), Rows.from_struct(row["features"])
-        scores = model.score(rows)
+        scores, threshold = model.score(rows), row["threshold"].to_numpy()
         raised = model.reasons(rows, np.ones(1, bool), max(workspace.settings.alerts.reasons, 3))
         facts["recomputed"] = {
             "score": float(scores[0]),
-            "alert": bool(model.alerts(rows, scores)[0]),
+            "alert": bool(model.alerts(rows, scores, threshold)[0]),
             "reasons": raised.to_pylist()[0],
         }
-        facts |= {"threshold": model.card.threshold, "card": describe_model(models, model.card)}
+        facts |= {"threshold": float(threshold[0]), "card": describe_model(models, model.card)}
     return facts | {"label": _label(ledger, position), "features": row["features"][0].as_py()}
 
 
