@@ -4,20 +4,32 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from streamfraud.estimators import HellingerBaggingClassifier, HellingerTreeClassifier
-    from streamfraud.racing.frace import frace
-
-__all__ = ["HellingerBaggingClassifier", "HellingerTreeClassifier", "frace"]
+    from streamfraud.library.balanced import BalancedClassifier as BalancedClassifier
+    from streamfraud.library.balanced import StrategySampler as StrategySampler
+    from streamfraud.library.online import RiverClassifier as RiverClassifier
+    from streamfraud.library.racing import RacingClassifier as RacingClassifier
+    from streamfraud.library.trees import HellingerBaggingClassifier as HellingerBaggingClassifier
+    from streamfraud.library.trees import HellingerBoostingClassifier as HellingerBoostingClassifier
+    from streamfraud.library.trees import HellingerTreeClassifier as HellingerTreeClassifier
+    from streamfraud.library.wrapper import SamplingWrapperClassifier as SamplingWrapperClassifier
+    from streamfraud.racing.frace import frace as frace
 
 # Imported on first use, so that `streamfraud --help` does not wait for numba and scikit-learn.
 _HOMES = {
-    "HellingerBaggingClassifier": "streamfraud.estimators",
-    "HellingerTreeClassifier": "streamfraud.estimators",
-    "frace": "streamfraud.racing.frace",
+    "BalancedClassifier": "library.balanced",
+    "HellingerBaggingClassifier": "library.trees",
+    "HellingerBoostingClassifier": "library.trees",
+    "HellingerTreeClassifier": "library.trees",
+    "RacingClassifier": "library.racing",
+    "RiverClassifier": "library.online",
+    "SamplingWrapperClassifier": "library.wrapper",
+    "StrategySampler": "library.balanced",
+    "frace": "racing.frace",
 }
+__all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'streamfraud' has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name]), name)
+    return getattr(import_module(f"streamfraud.{_HOMES[name]}"), name)

@@ -6,26 +6,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import typer
-from joblib import Memory, Parallel, delayed
 
 from benchmarks.quality import learners, simulated
 from benchmarks.quality.bootstrap import Bootstrap, interval
 from benchmarks.quality.streams import STARTS, Stream
 from benchmarks.tables import print_table
+from benchmarks.tasks import run
 from streamfraud.balancing.strategies import STRATEGIES
 
 SEEDS = range(3)
 
 
-def main(work: Path, processes: int = 2) -> None:
+def main(work: Path) -> None:
     """Finished parts are kept in WORK, so a run can be resumed. Empty it after a change."""
-    work.mkdir(exist_ok=True)
-    memory = Memory(work / "finished", verbose=0)
-
-    def run(tasks: dict[Any, tuple[Any, ...]]) -> dict[Any, Any]:
-        calls = (delayed(memory.cache(call))(*arguments) for call, *arguments in tasks.values())
-        return dict(zip(tasks, Parallel(processes, verbose=11)(calls), strict=True))
-
     streams = [Stream(name, work) for name in STARTS]
     real, tasks = streams[:2], {}
     backtests = {(s.name, seed): (Stream.backtest, s, seed) for s in real for seed in SEEDS}
@@ -36,7 +29,7 @@ def main(work: Path, processes: int = 2) -> None:
         }
         backtests["alarms", seed] = (simulated.false_alarms, seed)
         backtests["budget", seed] = (simulated.budget, seed)
-    done = run(backtests)
+    done = run(work, backtests)
     for stream in real:
         tasks[stream.name, "LightGBM", 0] = (learners.batch_peer, stream, "LightGBM", 0)
         for seed in SEEDS:
@@ -52,7 +45,7 @@ def main(work: Path, processes: int = 2) -> None:
                     start,
                     stop,
                 )
-    done |= run(tasks)
+    done |= run(work, tasks)
 
     def results(*prefix: str) -> list[Any]:
         return [result for key, result in done.items() if key[: len(prefix)] == prefix]
@@ -72,7 +65,7 @@ def main(work: Path, processes: int = 2) -> None:
 
 
 def _print_peers(stream: Stream, runs: dict[str, list[pd.DataFrame]]) -> None:
-    runs = {k: [run[run["time"] >= STARTS[stream.name]] for run in v] for k, v in runs.items()}
+    runs = {k: [rows[rows["time"] >= STARTS[stream.name]] for rows in v] for k, v in runs.items()}
     judged, lines = runs["streamfraud"][0], []
     bootstrap = Bootstrap(judged.index[0], judged.index[-1] + 1, 100)
     measures = (bootstrap.average_precision, bootstrap.f_measure)

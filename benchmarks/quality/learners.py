@@ -25,7 +25,7 @@ def _periods(stream: Stream) -> list[tuple[Card, int, int]]:
     return stream.periods(settings.labels.maturity + 2 * settings.training.every)
 
 
-def _scored(rows: Window, scores: object) -> pd.DataFrame:
+def scored(rows: Window, scores: object) -> pd.DataFrame:
     columns = {"time": rows.time, "fraud": rows.fraud, "weight": rows.weight, "score": scores}
     return pd.DataFrame(columns, index=rows.keys)
 
@@ -47,7 +47,7 @@ def batch_peer(stream: Stream, name: str, seed: int) -> pd.DataFrame:
         window = stream.window(card, None if name == "LightGBM" else _FOREST_ROWS)
         encoding, rows = Encoding.fit(window, layout), stream.rows(start, stop)
         model.fit(encoding.matrix(window.rows), window.fraud)
-        parts.append(_scored(rows, model.predict_proba(encoding.matrix(rows.rows))[:, 1]))
+        parts.append(scored(rows, model.predict_proba(encoding.matrix(rows.rows))[:, 1]))
     return _with_alerts(stream, pd.concat(parts))
 
 
@@ -66,7 +66,7 @@ def online_peer(stream: Stream, seed: int) -> pd.DataFrame:
             model.learn_one(features(lessons, lesson), bool(lessons.fraud[lesson]))
         scores.append(model.predict_proba_one(features(tests, at)).get(True, 0.0))
         learnt = due
-    return _with_alerts(stream, _scored(tests, scores))
+    return _with_alerts(stream, scored(tests, scores))
 
 
 def _with_alerts(stream: Stream, rows: pd.DataFrame) -> pd.DataFrame:
@@ -94,4 +94,4 @@ def fixed_strategies(stream: Stream, card: Card, start: int, stop: int) -> pd.Da
         except UntrainableError:
             scores[name] = np.zeros(len(rows))
     served = stream.decisions()["score"].to_numpy()[start:stop]
-    return _scored(rows, served).assign(**scores)
+    return scored(rows, served).assign(**scores)

@@ -62,11 +62,11 @@ def over(sample: Sample, ratio: float, rng: Generator) -> Sample:
 
 def smote(sample: Sample, ratio: float, rng: Generator) -> Sample:
     """Chawla, Bowyer, Hall and Kegelmeyer, 2002."""
-    return _synthesise(sample, sample.frauds_lacking(ratio), rng)
+    return synthesise(sample, sample.frauds_lacking(ratio), rng)
 
 
 def double_by_smote(sample: Sample, ratio: float, rng: Generator) -> Sample:
-    return _synthesise(sample, len(sample.frauds), rng)
+    return synthesise(sample, len(sample.frauds), rng)
 
 
 def tomek(sample: Sample, ratio: float, rng: Generator) -> Sample:
@@ -88,7 +88,7 @@ def cnn(sample: Sample, ratio: float, rng: Generator) -> Sample:
     return replace(sample, legitimate=np.sort(rows[keep]))
 
 
-def _synthesise(sample: Sample, count: int, rng: Generator) -> Sample:
+def synthesise(sample: Sample, count: int, rng: Generator) -> Sample:
     source, frauds = sample.source, np.unique(sample.frauds)
     if not count:
         return sample

@@ -44,6 +44,9 @@ class Strategy:
     each: tuple[Sampler, ...] = ()
     cascade: bool = False
 
+    def pool(self, source: TrainingSet, ratio: float, rng: Generator) -> Sample:
+        return _apply(self.first, Sample.whole(source), ratio, rng)
+
     def fit(
         self,
         source: TrainingSet,
@@ -52,7 +55,7 @@ class Strategy:
         rng: Generator,
         members: int = MEMBERS,
     ) -> list[M]:
-        pool = _apply(self.first, Sample.whole(source), ratio, rng)
+        pool = self.pool(source, ratio, rng)
         members = members if self.each else 1
         models, suspicion = [], np.zeros(len(source.X))
         for member in range(members):

@@ -1,6 +1,6 @@
 """F-race (Birattari, Stützle, Paquete and Varrentrapp, 2002)."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
@@ -46,6 +46,11 @@ class RaceResult(Generic[C]):
         """The survivor with the best mean; of equals, the one listed first."""
         return max(self.running, key=lambda entry: entry.mean).candidate
 
+    @property
+    def score(self) -> float:
+        """The winner's mean."""
+        return max(entry.mean for entry in self.running)
+
 
 def frace(
     evaluate: Callable[[C, B], float],
@@ -64,6 +69,18 @@ def frace(
     >>> result.winner, result.survivors, result.evaluations
     (3, [3], 15)
     """
+    *_, result = laps(evaluate, candidates, blocks, first_test, confidence)
+    return result
+
+
+def laps(
+    evaluate: Callable[[C, B], float],
+    candidates: Iterable[C],
+    blocks: Iterable[B],
+    first_test: int,
+    confidence: float,
+) -> Iterator[RaceResult[C]]:
+    """`frace`, yielding its one result as it stands after each block."""
     result = RaceResult([Entry(candidate) for candidate in candidates])
     if not result.table:
         raise ValueError("a race needs at least one candidate")
@@ -76,9 +93,11 @@ def frace(
             scores = np.array([entry.scores for entry in running]).T
             for column, reason in losers(scores, 1 - confidence).items():
                 running[column].left_at, running[column].reason = result.blocks, reason
+        yield result
         if len(result.running) == 1 and result.blocks:
             break
-    return result
+    if not result.evaluations:
+        raise ValueError("a race needs at least one block")
 
 
 def _run_block(result: RaceResult[C], evaluate: Callable[[C, B], float], block: B) -> None:

@@ -1,0 +1,1 @@
+"""The trees, the strategies and the race, for scikit-learn and river."""

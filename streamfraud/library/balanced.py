@@ -1,0 +1,185 @@
+"""The strategies of Dal Pozzolo, Caelen, Waterschoot and Bontempi (2013), for any classifier."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from numbers import Real
+from typing import Any, Self
+
+import numpy as np
+from scipy.special import expit
+from sklearn.base import BaseEstimator, clone
+from sklearn.ensemble import BaggingClassifier, ExtraTreesClassifier, RandomForestClassifier
+from sklearn.utils import check_scalar, get_tags
+
+from streamfraud.balancing.cleaning import TrainingSet
+from streamfraud.balancing.samplers import Sample
+from streamfraud.balancing.strategies import STRATEGIES, Strategy
+from streamfraud.compiled import Array
+from streamfraud.library.base import Classifier, Data, draw_seed
+from streamfraud.library.trees import HellingerBaggingClassifier
+from streamfraud.settings import suggest
+
+# A name, an object with `fit_resample`, or a function from X and y to a new X and y.
+Choice = str | Callable[[Any, Array], tuple[Any, Any]] | Any
+
+_FORESTS = (
+    BaggingClassifier,
+    ExtraTreesClassifier,
+    HellingerBaggingClassifier,
+    RandomForestClassifier,
+)
+
+
+def named(strategy: str) -> Strategy:
+    if strategy not in STRATEGIES:
+        raise ValueError(f"unknown strategy {strategy!r}; {suggest(str(strategy), [*STRATEGIES])}")
+    return STRATEGIES[strategy]
+
+
+def rarer_class(data: Data) -> int:
+    if len(data.classes) != 2:
+        found = "one class" if len(data.classes) == 1 else f"{len(data.classes)} classes"
+        raise ValueError(f"Only binary classification is supported. y has {found}.")
+    return int(data.y.mean() <= 0.5)
+
+
+def seeded(estimator: Any, seed: int) -> Any:
+    """A fresh copy, seeded wherever the user has left that open."""
+    unset = [
+        k for k, v in estimator.get_params().items() if k.endswith("random_state") and v is None
+    ]
+    return clone(estimator).set_params(**dict.fromkeys(unset, seed))
+
+
+def mean_score(models: list[Any], X: Any) -> Array:
+    """How likely each row is to be of the rare class."""
+    scores = [
+        m.predict_proba(X)[:, 1] if hasattr(m, "predict_proba") else expit(m.decision_function(X))
+        for m in models
+    ]
+    return np.asarray(np.mean(scores, axis=0, dtype=np.float64))
+
+
+@dataclass(frozen=True)
+class Fitter:
+    """One training set, whose neighbour searches serve any number of strategies."""
+
+    data: Data
+    rare: int
+    estimator: Any
+    ratio: float
+    seed: int
+
+    @cached_property
+    def source(self) -> TrainingSet:
+        return TrainingSet(self.data.X, self.data.y == self.rare, self.data.nominal)
+
+    def models(self, strategy: Choice) -> list[Any]:
+        check_scalar(self.ratio, "ratio", Real, min_val=0, max_val=1, include_boundaries="right")
+        if isinstance(strategy, str):
+            rng = np.random.default_rng(self.seed)
+            return named(strategy).fit(self.source, self, self.ratio, rng)
+        if isinstance(strategy, BaseEstimator):
+            strategy = seeded(strategy, self.seed)
+        resample = getattr(strategy, "fit_resample", strategy)
+        X, y = resample(self.data.coding.decode(self.data.X.copy()), self.source.fraud.astype(int))
+        return [self._member(0, 1).fit(X, y)]
+
+    def fit(self, sample: Sample, member: int, members: int) -> Any:
+        return self._member(member, members).fit(*self.table(sample))
+
+    def score(self, model: Any, rows: Array) -> Array:
+        return mean_score([model], self.data.coding.decode(self.data.X[rows]))
+
+    def table(self, sample: Sample) -> tuple[Any, Array]:
+        rows = np.sort(np.concatenate([sample.legitimate, sample.frauds]))
+        X = self.data.coding.decode(np.concatenate([self.data.X[rows], sample.synthetic]))
+        return X, np.append(self.source.fraud[rows], np.ones(len(sample.synthetic), int))
+
+    def _member(self, member: int, members: int) -> Any:
+        """An ensemble's members divide a forest's trees among them."""
+        given = HellingerBaggingClassifier() if self.estimator is None else self.estimator
+        model = seeded(given, self.seed + member)
+        if isinstance(model, _FORESTS):
+            model.n_estimators = -(-model.n_estimators // members)
+        return model
+
+
+class Balanced(Classifier):
+    estimator: Any
+    estimators_: list[Any]
+
+    def predict_proba(self, X: Any) -> Array:
+        matrix = self._matrix(X)
+        rare = mean_score(
+            self.estimators_, X if self._coding.categories else self._coding.decode(matrix)
+        )
+        return np.column_stack([1 - rare, rare] if self._rare else [rare, 1 - rare])
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = False
+        tags.input_tags.allow_nan = (
+            self.estimator is None or get_tags(self.estimator).input_tags.allow_nan
+        )
+        return tags
+
+
+class BalancedClassifier(Balanced):
+    """Fits any classifier, by default bagged Hellinger trees, under one balancing strategy.
+
+    `ratio` is the wanted number of rare rows per common one.
+
+    >>> X, y = [[n] for n in range(40)], [0] * 34 + [1] * 6
+    >>> BalancedClassifier(strategy="smote", random_state=0).fit(X, y).predict([[3], [38]]).tolist()
+    [0, 1]
+    """
+
+    def __init__(
+        self,
+        estimator: Any = None,
+        strategy: Choice = "under",
+        *,
+        ratio: float = 1.0,
+        random_state: Any = None,
+    ) -> None:
+        self.estimator, self.strategy = estimator, strategy
+        self.ratio, self.random_state = ratio, random_state
+
+    def fit(self, X: Any, y: Any) -> Self:
+        data = self._learn_table(X, y)
+        self._rare = rarer_class(data)
+        fitter = Fitter(data, self._rare, self.estimator, self.ratio, draw_seed(self.random_state))
+        self.estimators_ = fitter.models(self.strategy)
+        return self
+
+
+class StrategySampler(BaseEstimator):  # type: ignore[misc]
+    """One of the 12 strategies that give a single sample, as a step of imbalanced-learn's pipeline.
+
+    >>> X, y = StrategySampler("under").fit_resample([[n] for n in range(40)], [0] * 38 + [1] * 2)
+    >>> y.tolist()
+    [0, 0, 1, 1]
+    """
+
+    def __init__(
+        self, strategy: str = "under", *, ratio: float = 1.0, random_state: Any = None
+    ) -> None:
+        self.strategy, self.ratio, self.random_state = strategy, ratio, random_state
+
+    def fit(self, X: Any, y: Any) -> Self:
+        self.fit_resample(X, y)
+        return self
+
+    def fit_resample(self, X: Any, y: Any) -> tuple[Any, Array]:
+        """The real rows come first, in their order. `sample_indices_` says which they are."""
+        check_scalar(self.ratio, "ratio", Real, min_val=0, max_val=1, include_boundaries="right")
+        if (strategy := named(self.strategy)).each:
+            raise ValueError(f"{self.strategy} fits several models; use BalancedClassifier")
+        data = Data.of(X, y, self)
+        fitter = Fitter(data, rarer_class(data), None, self.ratio, draw_seed(self.random_state))
+        sample = strategy.pool(fitter.source, self.ratio, np.random.default_rng(fitter.seed))
+        self.sample_indices_ = np.sort(np.concatenate([sample.legitimate, sample.frauds]))
+        X, is_rare = fitter.table(sample)
+        return X, data.classes[np.where(is_rare, fitter.rare, 1 - fitter.rare)]

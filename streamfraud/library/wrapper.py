@@ -1,0 +1,106 @@
+"""The sampling wrapper that Cieslak, Hoens, Chawla and Kegelmeyer (2011) compare with."""
+
+from collections.abc import Iterable
+from typing import Any, Self
+
+import numpy as np
+from sklearn.metrics import roc_auc_score
+from sklearn.model_selection import RepeatedStratifiedKFold
+from sklearn.utils import get_tags
+
+from streamfraud.balancing.cleaning import TrainingSet
+from streamfraud.balancing.samplers import Sample, synthesise
+from streamfraud.compiled import Array
+from streamfraud.library.balanced import seeded
+from streamfraud.library.base import Classifier, Data, draw_seed
+from streamfraud.library.trees import HellingerTreeClassifier
+
+_KEPT = (0.8, 0.6, 0.4, 0.2, 0.1)
+_ADDED = (0.5, 1, 2, 3, 4, 5)
+_PATIENCE = 2  # Levels without a gain before a class is left as it is.
+
+
+class SamplingWrapperClassifier(Classifier):
+    """Tunes how much to undersample each class, largest first, then to SMOTE, smallest first.
+
+    Levels are judged by AUC in 5x2 cross-validation of the estimator, by default one Hellinger
+    tree. After `fit`, `kept_` and `added_` give each class's levels, as multiples of its size.
+
+    >>> X, y = [[n] for n in range(40)], [0] * 32 + [1] * 8
+    >>> SamplingWrapperClassifier(random_state=0).fit(X, y).predict([[3], [38]]).tolist()
+    [0, 1]
+    """
+
+    def __init__(self, estimator: Any = None, *, random_state: Any = None) -> None:
+        self.estimator, self.random_state = estimator, random_state
+
+    def fit(self, X: Any, y: Any) -> Self:
+        data, seed = self._learn_table(X, y), draw_seed(self.random_state)
+        sizes = np.bincount(data.y)
+        self.kept_, self.added_ = np.ones(len(sizes)), np.zeros(len(sizes))
+        if len(sizes) > 1 and sizes.min() > 1:
+            self._tune(data, np.argsort(sizes, stable=True), seed)
+        self.estimator_ = self._fit(data, seed)
+        return self
+
+    def predict_proba(self, X: Any) -> Array:
+        matrix = self._matrix(X)
+        table = X if self._coding.categories else self._coding.decode(matrix)
+        return np.asarray(self.estimator_.predict_proba(table))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = (
+            self.estimator is None or get_tags(self.estimator).input_tags.allow_nan
+        )
+        return tags
+
+    def _tune(self, data: Data, smallest_first: Array, seed: int) -> None:
+        splits = RepeatedStratifiedKFold(n_splits=2, n_repeats=5, random_state=seed).split(
+            data.X, data.y
+        )
+        folds = [(data.take(train), data.take(test)) for train, test in splits]
+
+        def auc() -> float:
+            scores = (self._fit(a, seed).predict_proba(data.coding.decode(b.X)) for a, b in folds)
+            return float(np.mean([_auc(b.y, s) for (_, b), s in zip(folds, scores, strict=True)]))
+
+        def climb(levels: Array, label: int, steps: Iterable[float], best: float) -> float:
+            chosen, misses = levels[label], 0
+            for step in steps:
+                levels[label], misses = step, misses + 1
+                if (score := auc()) > best:
+                    best, chosen, misses = score, step, 0
+                if misses == _PATIENCE:
+                    break
+            levels[label] = chosen
+            return best
+
+        best = auc()
+        for label in smallest_first[:0:-1]:
+            best = climb(self.kept_, label, _KEPT, best)
+        for label in smallest_first[:-1]:
+            best = climb(self.added_, label, _ADDED, best)
+
+    def _fit(self, data: Data, seed: int) -> Any:
+        parts = []
+        for label, (kept, added) in enumerate(zip(self.kept_, self.added_, strict=True)):
+            rng, own = np.random.default_rng([seed, label]), data.y == label
+            rows = rng.permutation(np.flatnonzero(own))[: max(round(kept * own.sum()), 1)]
+            parts.append(data.X[rows])
+            if added and len(rows) > 1:
+                source = TrainingSet(data.X, own, data.nominal)
+                sample = Sample(source, rows, source.legitimate, parts[-1])
+                parts[-1] = synthesise(sample, round(added * own.sum()), rng).synthetic
+        model = seeded(
+            HellingerTreeClassifier() if self.estimator is None else self.estimator, seed
+        )
+        y = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
+        return model.fit(data.coding.decode(np.concatenate(parts)), y)
+
+
+def _auc(y: Array, scores: Array) -> float:
+    """With many classes, Hand and Till's mean over pairs."""
+    return float(
+        roc_auc_score(y, scores[:, 1] if scores.shape[1] == 2 else scores, multi_class="ovo")
+    )
