@@ -1,5 +1,6 @@
 """Runs a backtest into a folder: the workspace, scores.parquet, summary.json and report.html."""
 
+import shutil
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -29,7 +30,7 @@ from streamfraud_connectors.report.summary import summarise
 from streamfraud_connectors.workspace.archive import atomic
 from streamfraud_connectors.workspace.folder import Workspace, for_backtest
 
-SCORES, SUMMARY, REPORT = "scores.parquet", "summary.json", "report.html"
+SCORES, SUMMARY, REPORT, REJECTED = "scores.parquet", "summary.json", "report.html", "rejected.csv"
 _ROW_GROUP = 262_144
 
 Watcher = Callable[[pa.Table | Card | UntrainableError], None]
@@ -45,8 +46,10 @@ def run_backtest(
     report: bool = True,
 ) -> dict[str, Any]:
     with for_backtest(out, settings, secret) as workspace, TemporaryFile(dir=out) as spool:
-        for name in (SUMMARY, REPORT):  # An earlier run's must not outlive its workspace.
+        for name in (SUMMARY, REPORT, REJECTED):  # Those of an earlier run.
             (out / name).unlink(missing_ok=True)
+        if history.rejects and history.rejected:
+            shutil.copyfile(history.rejects, out / REJECTED)
         truth = _Truth(settings, spool)
         run = _replay(truth.noting(history, Intake(settings, secret)), workspace, watch)
         pa.default_memory_pool().release_unused()

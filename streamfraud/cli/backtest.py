@@ -12,7 +12,7 @@ from streamfraud.settings import Settings
 from streamfraud.training.card import Card
 from streamfraud_connectors.config import Secrets, read_settings
 from streamfraud_connectors.files.history import open_history
-from streamfraud_connectors.results import run_backtest
+from streamfraud_connectors.results import REJECTED, REPORT, run_backtest
 
 _FIGURES = {
     "ap": "AP",
@@ -32,6 +32,8 @@ def backtest(file: Path, config: Path, out: Path, labels: Path | None) -> None:
     if not (settings.fields.label or labels):
         raise UserError("a backtest needs labels: set schema.label, or pass --labels")
     with open_history(file, settings, labels) as history, progress_bar() as bar:
+        for note in history.chargebacks.notes if history.chargebacks else ():
+            notes.print(note)
         task = bar.add_task("Backtest", total=history.rows)
 
         def watch(event: pa.Table | Card | UntrainableError) -> None:
@@ -45,7 +47,9 @@ def backtest(file: Path, config: Path, out: Path, labels: Path | None) -> None:
         summary = run_backtest(history, settings, Secrets().reveal("secret"), out, watch)
         bar.update(task, completed=history.rows)
     print_summary(summary, settings)
-    results.print(f"\nScores, summary and workspace are in {out}")
+    if summary["rejected"]:
+        results.print(f"\nThe rejected rows are listed in {out / REJECTED}")
+    results.print(f"\nOpen {out / REPORT}. Scores, summary and workspace are beside it.")
 
 
 def announce(card: Card) -> str:

@@ -3,8 +3,7 @@
 from pathlib import Path
 
 from streamfraud.cli.logs import start_logging
-from streamfraud.cli.models import print_json
-from streamfraud.cli.terminal import print_table, results, spell
+from streamfraud.cli.terminal import print_json, print_table, results, spell
 from streamfraud.errors import UserError
 from streamfraud.ports import StreamError
 from streamfraud_connectors.config import Secrets, read_settings

@@ -3,8 +3,8 @@
 import math
 from typing import Any
 
-from streamfraud.cli.models import print_json, print_model
-from streamfraud.cli.terminal import print_table, results
+from streamfraud.cli.models import print_model
+from streamfraud.cli.terminal import print_json, print_table, results
 from streamfraud.errors import FatalError
 from streamfraud_connectors.workspace import audit
 from streamfraud_connectors.workspace.folder import Workspace

@@ -4,9 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
-from streamfraud.cli.terminal import print_table, results, spell
+from streamfraud.cli.terminal import print_json, print_table, results, spell
 from streamfraud.errors import UserError
 from streamfraud_connectors.config import read_settings
 from streamfraud_connectors.workspace.audit import describe_model
@@ -18,10 +16,6 @@ def find_workspace(config: Path | None, folder: Path | None) -> Workspace:
     return Workspace(
         folder or Path(read_settings(config).workspace.path if config else "workspace")
     )
-
-
-def print_json(value: Any) -> None:
-    print(msgspec.json.format(msgspec.json.encode(value)).decode())
 
 
 def list_models(models: ModelFolder, as_json: bool) -> None:

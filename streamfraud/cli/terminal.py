@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
+import msgspec
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 from rich.table import Table
@@ -13,6 +14,10 @@ notes = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stde
 def progress_bar() -> Progress:
     columns = [*Progress.get_default_columns(), MofNCompleteColumn()]
     return Progress(*columns, console=notes, redirect_stdout=False)
+
+
+def print_json(value: object) -> None:
+    print(msgspec.json.format(msgspec.json.encode(value)).decode())
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

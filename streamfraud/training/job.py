@@ -1,5 +1,6 @@
 """One training job. The same job on the same ledger gives the same model."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -41,8 +42,15 @@ class Job:
     def run(self, ledger: Ledger) -> Model:
         settings = self.settings
         start = self.now - settings.labels.maturity - settings.window.span
-        window = mature_window(ledger, start, settings.window.max_rows)
-        frauds = np.flatnonzero(window.fraud)
+        window, fresh = mature_window(ledger, start, settings.window.max_rows), None
+        if settings.alerts.policy == "budget":
+            with suppress(UntrainableError):
+                fresh = immature_window(ledger, self.now - 7 * DAY, settings.window.max_rows)
+        return self.train(window, fresh)
+
+    def train(self, window: Window, fresh: Window | None = None) -> Model:
+        """`fresh` is the newest traffic, whose outcomes are not known."""
+        settings, frauds = self.settings, np.flatnonzero(window.fraud)
         if len(frauds) < settings.training.min_frauds:
             raise UntrainableError(f"the window holds only {len(frauds)} frauds")
 
@@ -65,7 +73,7 @@ class Job:
         calibration = Calibration.fit(raw, newest.fraud, newest.weight)
         scores = calibration(raw)
         if settings.alerts.policy == "budget":
-            traffic, weight = self._traffic(ledger, final, calibration, scores, newest.weight)
+            traffic, weight = self._traffic(fresh, final, calibration, scores, newest.weight)
             per_day = float(window.weight.sum() * DAY / max(np.ptp(window.time), 1))
             budget = plan_budget(settings.alerts, traffic, weight, per_day)
             threshold = float(np.median(budget.thresholds))
@@ -132,7 +140,7 @@ class Job:
 
     def _traffic(
         self,
-        ledger: Ledger,
+        fresh: Window | None,
         final: Fitted,
         calibration: Calibration,
         scores: Array,
@@ -142,9 +150,7 @@ class Job:
 
         If that is less than a day's, the held-out scores make up the rest of the daily cycle.
         """
-        try:
-            fresh = immature_window(ledger, self.now - 7 * DAY, self.settings.window.max_rows)
-        except UntrainableError:
+        if fresh is None:
             return scores, weight
         fresh_scores = calibration(final.predict(fresh.rows, self.settings.training.threads))
         if np.ptp(fresh.time) >= DAY:

@@ -125,7 +125,7 @@ class Deployment:
 class Run:
     """A daemon's process, seen as an operator sees it: by its log, its endpoints and its exit."""
 
-    def __init__(self, arguments, log, env):
+    def __init__(self, arguments, log, env=None):
         self._log = log
         with log.open("w") as file:
             self.process = subprocess.Popen(
@@ -143,8 +143,8 @@ class Run:
     def wait_for(self, name, count=1):
         return self.until(lambda: self.events(name)[count - 1 :], f"{name!r} in the log")[0]
 
-    def until(self, condition, what):
-        return until(lambda: condition() or self.assert_running(), what)
+    def until(self, condition, what, **options):
+        return until(lambda: condition() or self.assert_running(), what, **options)
 
     def assert_running(self):
         assert self.process.poll() is None, self.output
@@ -183,3 +183,5 @@ class Run:
     def kill(self):
         self.process.kill()
         self.process.wait()
+
+    close = kill

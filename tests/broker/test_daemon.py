@@ -3,10 +3,12 @@
 import json
 import os
 import signal
+from contextlib import closing
 from pathlib import Path
 
 import pandas as pd
 import pyarrow as pa
+from kafka.admin import ConfigResource
 
 from streamfraud.durations import NEVER
 from streamfraud_connectors.workspace.folder import Workspace
@@ -103,3 +105,20 @@ def test_it_goes_live_from_a_backtest_and_counts_nothing_twice(deploy):
     counts = features(site.workspace).set_index("id")[CARD_COUNT]
     offline = pd.DataFrame(rows).set_index("id").groupby("card").cumcount() + 1
     assert counts.sort_index().tolist() == offline.sort_index().tolist()
+
+
+def test_a_decision_that_the_broker_refuses_is_not_skipped(deploy):
+    site = deploy(config(**UNTRAINED, kafka={"timeout": "3s"}))
+
+    def limit(size):
+        resource = ConfigResource("TOPIC", site.topics["scores"], {"max.message.bytes": str(size)})
+        with closing(site.admin()) as admin:
+            admin.alter_configs([resource])
+
+    limit(100)
+    site.send("transactions", [payment(1)])
+    daemon = site.start()
+    daemon.wait_for("reconnecting")
+    limit(1_000_000)
+    site.drain(daemon)
+    assert [decision["id"] for decision in site.decisions()] == ["1"]

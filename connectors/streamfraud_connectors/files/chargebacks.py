@@ -27,14 +27,10 @@ Transactions = Callable[[], Iterable[pa.Table]]
 
 @dataclass(frozen=True)
 class Chargebacks:
-    """`paid` is the time of each label's transaction, or NEVER if there is no such transaction.
-
-    `columns` has the value that each of the keys labels.id, labels.fraud and labels.time took.
-    """
+    """`paid` is the time of each label's transaction, or NEVER if there is no such transaction."""
 
     labels: pa.Table
     paid: Array
-    columns: dict[str, str]
     notes: list[str]
 
 
@@ -77,7 +73,7 @@ def read_chargebacks(
             "Most of them are dated no later than their transaction, which flatters a backtest."
             ' Set labels.time = "" to go by labels.delay'
         )
-    return Chargebacks(labels, paid, {"id": id, "fraud": fraud, "time": known}, notes)
+    return Chargebacks(labels, paid, notes)
 
 
 def _batches(source: Source, settings: Settings) -> list[Batch]:

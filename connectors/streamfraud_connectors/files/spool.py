@@ -47,12 +47,11 @@ class Spool:
             yield from map(pa.table, file.iter_batches(BATCH_ROWS))
             return
         options = {"temp_directory": str(self._path.parent), "memory_limit": _SORT_MEMORY}
-        query = "FROM read_parquet(?) ORDER BY #2, length(#1), #1"
         try:
             with duckdb.connect(config={**options, "threads": 2}) as database:
                 database.execute("SET enable_progress_bar = false")
-                rows: Any = database.execute(query, [str(self._path)]).to_arrow_reader(BATCH_ROWS)
-                for batch in rows:
+                rows: Any = database.read_parquet(str(self._path)).order("#2, length(#1), #1")
+                for batch in rows.to_arrow_reader(BATCH_ROWS):
                     yield pa.table(batch.columns, schema=file.schema_arrow)
         except (duckdb.IOException, duckdb.OutOfMemoryException) as error:
             cause = str(error).splitlines()[0]

@@ -10,3 +10,4 @@ Config = Annotated[Path, typer.Option(help="The TOML config.")]
 Labels = Annotated[
     Path | None, typer.Option(help="A separate file of labels, in place of schema.label.")
 ]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]

@@ -9,6 +9,27 @@ from streamfraud.cli.flags import Config, File, Labels
 
 app = typer.Typer()
 
+Column = Annotated[str | None, typer.Option(help="This column's name, if the guess is wrong.")]
+Notation = Annotated[str | None, typer.Option(help="As the key of this name under files.")]
+
+
+@app.command()
+def init(
+    file: File,
+    labels: Labels = None,
+    id: Column = None,
+    time: Column = None,
+    label: Column = None,
+    dates: Notation = None,
+    decimal: Notation = None,
+    encoding: Notation = None,
+) -> None:
+    """Print a commented config that suits a file."""
+    from streamfraud.cli.init import init
+
+    notation = {"dates": dates, "decimal": decimal, "encoding": encoding}
+    init(file, labels, {"id": id, "time": time, "label": label}, notation)
+
 
 @app.command()
 def backtest(

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from streamfraud.cli.flags import Config, File, Labels
+from streamfraud.cli.flags import Config, File, Json, Labels
 
 app = typer.Typer()
 models = typer.Typer(no_args_is_help=True)
@@ -17,7 +17,6 @@ Named = Annotated[
 Folder = Annotated[
     Path | None, typer.Option("--workspace", help="The workspace itself; default: ./workspace.")
 ]
-Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 ModelId = Annotated[int, typer.Argument(help="The model's number, as in a decision.")]
 
 

@@ -1,0 +1,1 @@
+"""Guesses a config from a file of past transactions."""

@@ -1,0 +1,112 @@
+"""The metrics, rules and dashboards, against real Prometheus."""
+
+import json
+import re
+import subprocess
+from contextlib import closing
+from pathlib import Path
+from urllib.error import URLError
+from urllib.parse import urlencode
+from urllib.request import ProxyHandler, build_opener
+
+import pytest
+import yaml
+
+from deploy.grafana.build import dashboards
+from streamfraud.settings import Settings
+from streamfraud_connectors.config import read_settings
+from streamfraud_connectors.simulated import LIVE_CONFIG
+from tests.broker.deployment import Run
+from tests.broker.server import free_ports
+from tests.command import COMMAND
+from tests.needs import program
+
+ROOT = Path(__file__).parents[2]
+DEPLOY = ROOT / "deploy"
+REMEDY = "install Prometheus (apt install prometheus)"
+
+
+def promtool(*arguments, **options):
+    command = [program("promtool", REMEDY), *arguments]
+    done = subprocess.run(command, capture_output=True, text=True, **options)
+    return done.returncode, done.stdout + done.stderr
+
+
+def rules():
+    groups = yaml.safe_load((DEPLOY / "prometheus/rules.yml").read_text())["groups"]
+    return [rule for group in groups for rule in group["rules"]]
+
+
+def queries():
+    for text in dashboards().values():
+        for panel in json.loads(text)["panels"]:
+            for target in panel["targets"]:
+                query = target["expr"].replace("$job", "streamfraud")
+                yield re.sub(r"\$__(rate_interval|range)", "1m", query)
+
+
+@pytest.mark.parametrize("arguments", ["check config prometheus.yml", "test rules rules.test.yml"])
+def test_promtool_passes_the_config_and_the_rules_unit_tests(arguments):
+    code, output = promtool(*arguments.split(), cwd=DEPLOY / "prometheus")
+    assert code == 0, output
+
+
+def test_each_rule_has_a_unit_test_and_a_runbook_entry():
+    tests, runbook = (
+        (DEPLOY / "prometheus/rules.test.yml").read_text(),
+        (ROOT / "docs/alerts.md").read_text(),
+    )
+    for rule in rules():
+        assert rule["alert"] in tests and f"## {rule['alert']}\n" in runbook
+        assert rule["annotations"]["runbook"] == f"docs/alerts.md#{rule['alert'].lower()}"
+
+
+def test_the_dashboards_are_what_the_sdk_builds():
+    for name, text in dashboards().items():
+        assert json.loads((DEPLOY / "grafana/dashboards" / name).read_text()) == json.loads(text)
+
+
+def test_the_compose_file_mounts_files_that_exist_and_publishes_on_loopback_only():
+    compose = yaml.safe_load((DEPLOY / "compose.yaml").read_text())
+    for service in compose["services"].values():
+        assert all(port.startswith("127.0.0.1:") for port in service.get("ports", []))
+        for source in (volume.split(":")[0] for volume in service["volumes"]):
+            assert source in compose["volumes"] or (DEPLOY / source).exists()
+    assert read_settings(DEPLOY / "simulated.toml").fields == Settings.parse(LIVE_CONFIG).fields
+
+
+def test_every_dashboard_query_returns_data_from_the_running_product(tmp_path):
+    ours, theirs = free_ports(2)
+    for name in ("prometheus.yml", "rules.yml", "targets.yml"):
+        text = (DEPLOY / "prometheus" / name).read_text()
+        (tmp_path / name).write_text(text.replace("9464", str(ours)).replace(": 5s", ": 1s"))
+    server = [program("prometheus", REMEDY), f"--web.listen-address=127.0.0.1:{theirs}"]
+    server += [f"--config.file={tmp_path}/prometheus.yml", f"--storage.tsdb.path={tmp_path}/data"]
+    demo = [*COMMAND, "demo", "--serve", "--port", str(ours), "--out", tmp_path / "workspace"]
+    opener = build_opener(ProxyHandler({}))
+
+    def has_data(query):
+        url = f"http://127.0.0.1:{theirs}/api/v1/query?{urlencode({'query': query})}"
+        try:
+            with opener.open(url) as response:
+                return any(s["value"][1] != "NaN" for s in json.load(response)["data"]["result"])
+        except URLError:
+            return False
+
+    with (
+        closing(Run(demo, tmp_path / "a.log")) as product,
+        closing(Run(server, tmp_path / "b.log")),
+    ):
+        product.wait_for("champion")
+        for query in queries():
+            product.until(lambda query=query: has_data(query), query, every_s=1)
+        with opener.open(f"http://127.0.0.1:{ours}/metrics") as response:
+            metrics = response.read().decode()
+        product.stop()
+
+    assert promtool("check", "metrics", input=metrics) == (0, "")
+    for rule in rules():
+        assert all(name in metrics for name in re.findall(r"streamfraud_\w+", rule["expr"]))
+    documented = (ROOT / "docs/monitoring.md").read_text()
+    names = re.findall(r"# TYPE streamfraud_(?!process)(\w+)", metrics)
+    assert [name for name in names if f"`{name}`" not in documented] == []
