@@ -1,0 +1,99 @@
+"""Fitting, scoring, cleaning and racing, each beside its peer."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+from imblearn import under_sampling
+from lightgbm import LGBMClassifier
+from sklearn.ensemble import BaggingClassifier, RandomForestClassifier
+from sklearn.preprocessing import scale
+
+from benchmarks.speed.tables import Table, later_week, week, wide
+from benchmarks.speed.timing import line, seconds
+from streamfraud import HellingerBaggingClassifier, StrategySampler
+from streamfraud.durations import SECOND
+from streamfraud.events import Rows
+from streamfraud.settings import Settings
+from streamfraud.training.job import Job
+from streamfraud.training.window import Window
+
+Lines = Iterator[list[object]]
+
+
+def _fit(model: object, table: Table) -> float:
+    return seconds(partial(model.fit, table.X, table.fraud))
+
+
+def forests() -> Lines:
+    """The two slowest peers fit 10 trees, and their time is multiplied by 10."""
+    ours, forest = (
+        HellingerBaggingClassifier(random_state=0),
+        RandomForestClassifier(random_state=0),
+    )
+    ours_s, forest_s, fit = _fit(ours, week()), _fit(forest, week()), "Fit on the week"
+    yield line(fit, ours_s, "scikit-learn's bagging", 10 * _fit(BaggingClassifier(), week()), 150)
+    yield line(fit, ours_s, "Its random forest", forest_s, 30)
+    yield line(fit, ours_s, "LightGBM", _fit(LGBMClassifier(n_jobs=1, verbose=-1), week()), 1)
+    yield line(
+        "The same on two threads",
+        _fit(HellingerBaggingClassifier(n_jobs=2), week()),
+        "One thread",
+        ours_s,
+        1.7,
+    )
+    wide_s = _fit(HellingerBaggingClassifier(max_features="sqrt"), wide())
+    yield line(
+        "Fit on the wide table",
+        wide_s,
+        "Random forest",
+        10 * _fit(RandomForestClassifier(10), wide()),
+        10,
+    )
+    for name, X, target in [
+        ("Score a week", later_week().X, 3),
+        ("Score one row", later_week().X[:1], 100),
+    ]:
+        ours_s, peer_s = (seconds(partial(model.predict_proba, X)) for model in (ours, forest))
+        yield line(name, ours_s, "Random forest", peer_s, target)
+    yield line(
+        "Race and fit on the week", seconds(partial(_race, week())), "One forest's fit", forest_s, 1
+    )
+
+
+def cleaning() -> Lines:
+    peers = {
+        "tomek": under_sampling.TomekLinks(),
+        "enn": under_sampling.EditedNearestNeighbours(sampling_strategy="all", kind_sel="mode"),
+        "ncl": under_sampling.NeighbourhoodCleaningRule(),
+        "cnn": under_sampling.CondensedNearestNeighbour(random_state=0),
+    }
+    for name, peer in peers.items():
+        table = week().head(10_000) if name == "cnn" else week()
+        X, y = np.asarray(scale(table.X.astype(float))), table.fraud.astype(int)
+        ours_s, peer_s = (
+            seconds(partial(s.fit_resample, X, y)) for s in (StrategySampler(name), peer)
+        )
+        yield line(
+            f"`{name}` on {len(y):,} rows",
+            ours_s,
+            "imbalanced-learn",
+            peer_s,
+            100 if name == "cnn" else 25,
+        )
+
+
+def _race(table: Table) -> None:
+    rows, names = len(table.X), [f"x{at}" for at in range(table.X.shape[1])]
+    settings = Settings.parse(
+        {"schema": {"time": "t", "numeric": names}, "training": {"threads": 1}}
+    )
+    numbers = np.pad(table.X, [(0, 0), (0, 2)], constant_values=np.nan)  # No hour or weekday.
+    window = Window(
+        Rows(numbers, []),
+        table.seconds * SECOND,
+        table.fraud,
+        np.ones(rows),
+        np.empty((rows, 0), "u8"),
+    )
+    assert Job(settings, 1, 0, "first", True, None, None).train(window).card.heats
