@@ -11,24 +11,21 @@ from typing import Protocol
 
 import pyarrow as pa
 
+from streamfraud.compiled import Array
 from streamfraud.engine import Engine
 from streamfraud.errors import UntrainableError
 from streamfraud.ports import (
-    Delivery,
     Models,
-    Offsets,
-    Position,
     Store,
     Stream,
-    StreamError,
     Trainer,
 )
-from streamfraud.resuming import resume
+from streamfraud.reconnecting import Reconnecting
+from streamfraud.resuming import recover
 from streamfraud.training.model import Model
 
 log = logging.getLogger(__name__)
 
-_FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.5, 15.0
 _LONGEST_RETRY_S = 1800.0
 _CHORES_EVERY_S = 0.2
 _CHECKPOINT_SHARE = 0.1  # Of the time, at most: scoring waits, and a large state is slow to write.
@@ -38,7 +35,7 @@ class Observer(Protocol):
     def beat(self, ready: bool) -> None:
         """The loop is turning. `ready` says whether a transaction would now be decided."""
 
-    def served(self, decisions: pa.Table, delivery: Delivery) -> None: ...
+    def served(self, decisions: pa.Table, produced_ms: Array) -> None: ...
 
     def trained(self, outcome: str, seconds: float, raced: bool) -> None: ...
 
@@ -56,74 +53,44 @@ class Daemon:
     ) -> None:
         self._connect, self._store, self._models = connect, store, models
         self._trainer, self._observer = trainer, observer
-        self._pause_s, self._accept_gap = _FIRST_PAUSE_S, False
+        self._sessions, self._accept_gap = Reconnecting(observer.beat), False
         self._started_s, self._retry_at_s, self._failures = 0.0, 0.0, 0
 
     def run(self, stop: Event, accept_gap: bool = False) -> None:
-        self._accept_gap = accept_gap
-        while not stop.is_set():
-            self._observer.beat(ready=False)
-            try:
-                with closing(self._connect()) as stream:
-                    self._serve(stream, stop)
-            except StreamError as error:  # Memory may be ahead of Kafka, so it is dropped.
-                log.warning("reconnecting", extra={"cause": str(error), "in_s": self._pause_s})
-                self._back_off(stop)
+        def session() -> None:
+            with closing(self._connect()) as stream:
+                self._serve(stream, stop)
 
-    def _back_off(self, stop: Event) -> None:
-        until_s = time.monotonic() + self._pause_s
-        while time.monotonic() < until_s and not stop.is_set():
-            self._observer.beat(ready=False)
-            stop.wait(_CHORES_EVERY_S)
-        self._pause_s = min(2 * self._pause_s, _LONGEST_PAUSE_S)
+        self._accept_gap = accept_gap
+        self._sessions.run(session, stop)
 
     def _serve(self, stream: Stream, stop: Event) -> None:
-        engine, position = self._recover(stream)
+        engine, position = recover(stream, self._store, self._accept_gap)
+        self._accept_gap = False
         learner, chores_at_s, rested_at_s = engine.learner, 0.0, 0.0
         while not stop.is_set():
             if time.monotonic() >= chores_at_s:
                 self._mind_models(engine)
+                if champion := engine.scorer.champion:
+                    stream.share(champion)
                 self._observer.publish(engine, position.totals, stream.lag)
                 chores_at_s = time.monotonic() + _CHORES_EVERY_S
             self._observer.beat(stream.reachable)
             if not (delivery := stream.read(learner.watermark, learner.joiner.waiting)):
                 continue
-            served = engine.step(delivery.step)
+            served = engine.step(delivery.step, delivery.served)
             totals = Counter(position.totals) + delivery.counts + engine.take_counts()
             position = replace(position, offsets=delivery.offsets, totals=dict(totals))
             self._store.journal(delivery.step, served, position)
-            stream.commit(delivery, served)
-            self._pause_s = _FIRST_PAUSE_S
-            self._observer.served(served, delivery)
+            stream.commit(delivery, served, engine.outcomes)
+            self._sessions.succeeded()
+            self._observer.served(served, delivery.produced_ms)
             due = self._store.wants_checkpoint or learner.ledger.is_full
             if due and (began_s := time.monotonic()) >= rested_at_s:
                 self._store.checkpoint(engine, position)
                 rested_at_s = began_s + (time.monotonic() - began_s) / _CHECKPOINT_SHARE
         self._observer.beat(ready=False)
         self._store.checkpoint(engine, position)
-
-    def _recover(self, stream: Stream) -> tuple[Engine, Position]:
-        positions = self._store.positions()
-
-        def plan(committed: Offsets) -> tuple[int, Position]:
-            return resume(
-                positions, committed, stream.retained(), stream.topic_ids, self._accept_gap
-            )
-
-        # A daemon whose workspace is stale must find out before it shuts out the one that is not.
-        committed, stored = stream.committed(), positions[-1].offsets
-        if any(offset > stored.get(name, offset) for name, offset in committed.items()):
-            plan(committed)
-        batches, position = plan(stream.fence())
-        engine = self._store.recover(batches)
-        engine.take_counts()
-        if position != positions[batches]:
-            self._store.checkpoint(engine, position)
-        stream.start(position.offsets)
-        self._accept_gap = False
-        champion = engine.scorer.champion
-        log.info("ready", extra={"replayed": batches, "model": champion and champion.card.id})
-        return engine, position
 
     def _mind_models(self, engine: Engine) -> None:
         if (result := self._trainer.result()) is not None:

@@ -4,8 +4,9 @@ from collections import Counter
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from streamfraud.events import Step
+from streamfraud.events import Outcomes, Rows, Step
 from streamfraud.learner import Learner
 from streamfraud.ledger.log import Shelf
 from streamfraud.scorer import Scorer
@@ -14,6 +15,8 @@ from streamfraud.training.model import Model
 
 
 class Engine:
+    outcomes: Outcomes  # Of the last step.
+
     def __init__(self, settings: Settings, shelf: Shelf) -> None:
         self.settings = settings
         self.scorer, self.learner = Scorer(settings), Learner(settings, shelf)
@@ -21,10 +24,16 @@ class Engine:
     def step(self, step: Step, served: pa.Table | None = None) -> pa.Table:
         """Decide on a batch. Recovery passes what was `served`, so that the ledger holds that."""
         batch, verdicts = self.learner.admit(step)
-        rows = self.scorer.features(batch)
+        transactions, self.outcomes = batch.transactions, batch.outcomes
         if served is None:
-            served = self.scorer.decide(batch, rows)
+            rows = self.scorer.features(batch)
+            served = self.scorer.decide(transactions, batch.clock, rows)
+        elif step.remote:
+            if len(served) > len(transactions):  # A repeat that the workers could not catch.
+                served = served.take(pc.index_in(transactions.id, served["id"].combine_chunks()))
+            rows = Rows.from_struct(served["features"])
         else:
+            rows = self.scorer.features(batch)
             self.scorer.recall(batch, served)
         self.learner.record(batch, verdicts, served, rows.numbers, self.scorer.champion)
         return served
@@ -38,8 +47,7 @@ class Engine:
         counts = self.learner.counts.copy()
         self.learner.counts.clear()
         for table in self.scorer.tables.values():
-            counts["keys evicted"] += table.evicted
-            table.evicted = 0
+            counts["keys evicted"] += table.take_evicted()
         return counts
 
     def state(self) -> dict[str, Any]:

@@ -66,12 +66,14 @@ class Step:
     """One batch of input. The driver vouches that all labels due by `watermark` have been given.
 
     `caught_up` is false while a backlog of transactions is unread: a label's may be among them.
+    `remote` says that a fleet's workers have scored the transactions, and hold the entity state.
     """
 
     transactions: Transactions
     watermark: int
     labels: Array = field(default_factory=lambda: np.empty(0, LABEL))
     caught_up: bool = True
+    remote: bool = False
 
 
 @dataclass(frozen=True)

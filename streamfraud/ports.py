@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from streamfraud.compiled import Array
 from streamfraud.engine import Engine
-from streamfraud.events import Step
+from streamfraud.events import Outcomes, Step
 from streamfraud.ledger.ledger import Ledger
 from streamfraud.training.card import Card
 from streamfraud.training.job import Job
@@ -69,13 +69,14 @@ class DeadLetter:
 
 @dataclass(frozen=True)
 class Delivery:
-    """`produced_ms` is when each transaction was written to its topic."""
+    """`produced_ms` is when each transaction was written. `served` comes with a remote step."""
 
     step: Step
     offsets: Offsets
     dead_letters: list[DeadLetter]
     counts: Counter[str]
     produced_ms: Array
+    served: pa.Table | None = None
 
 
 class StreamError(Exception):
@@ -102,8 +103,15 @@ class Stream(Protocol):
 
     def read(self, watermark: int, waiting_labels: int) -> Delivery | None: ...
 
-    def commit(self, delivery: Delivery, decisions: pa.Table) -> None:
-        """Write the decisions, the dead letters and the offsets, all or none."""
+    def commit(self, delivery: Delivery, decisions: pa.Table, outcomes: Outcomes) -> None:
+        """Write the outputs, the dead letters and the offsets, all or none.
+
+        A single daemon puts out the decisions. A fleet's learner puts out the outcomes.
+        """
+
+    def share(self, champion: Model) -> None:
+        """Tell the workers, if there are any, which model is to score."""
+        return
 
     def close(self) -> None: ...
 

@@ -2,12 +2,35 @@
 
 import logging
 
+from streamfraud.engine import Engine
 from streamfraud.errors import FatalError
-from streamfraud.ports import Offsets, Position
+from streamfraud.ports import Offsets, Position, Store, Stream
 
 log = logging.getLogger(__name__)
 
 _WAY_ON = "To go on regardless, from the group's offsets, run once with --accept-gap."
+
+
+def recover(stream: Stream, store: Store, accept_gap: bool) -> tuple[Engine, Position]:
+    """Take the group over, and bring the engine and the stream to the same place."""
+    positions = store.positions()
+
+    def plan(committed: Offsets) -> tuple[int, Position]:
+        return resume(positions, committed, stream.retained(), stream.topic_ids, accept_gap)
+
+    # A daemon whose workspace is stale must find out before it shuts out the one that is not.
+    committed, stored = stream.committed(), positions[-1].offsets
+    if any(offset > stored.get(name, offset) for name, offset in committed.items()):
+        plan(committed)
+    batches, position = plan(stream.fence())
+    engine = store.recover(batches)
+    engine.take_counts()
+    if position != positions[batches]:
+        store.checkpoint(engine, position)
+    stream.start(position.offsets)
+    champion = engine.scorer.champion
+    log.info("ready", extra={"replayed": batches, "model": champion and champion.card.id})
+    return engine, position
 
 
 def resume(

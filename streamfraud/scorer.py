@@ -8,9 +8,9 @@ import pyarrow as pa
 
 from streamfraud.compiled import Array
 from streamfraud.durations import DAY, HOUR
-from streamfraud.events import DECISION, REASON, TIME, Rows
+from streamfraud.events import DECISION, REASON, TIME, Rows, Transactions
 from streamfraud.features.layout import Layout
-from streamfraud.features.stages import Batch, EntityStage, NominalStage
+from streamfraud.features.stages import Batch, history_stages
 from streamfraud.settings import Settings
 from streamfraud.training.model import Model
 from streamfraud.training.pacing import Pace
@@ -19,30 +19,27 @@ from streamfraud.training.pacing import Pace
 class Scorer:
     def __init__(self, settings: Settings) -> None:
         self._settings, self._names = settings, Layout(settings).names
-        self._stages: list[EntityStage | NominalStage] = [
-            EntityStage(settings, column) for column in range(len(settings.fields.entities))
-        ]
-        if settings.fields.categorical:
-            self._stages.append(NominalStage(settings))
+        self._stages = history_stages(settings)
         self.tables = {name: table for s in self._stages for name, table in s.tables.items()}
         self.champion: Model | None = None
         self._pace = Pace()
 
     def features(self, batch: Batch) -> Rows:
         """Fold the batch into the state. Each row's features are as of its own arrival."""
-        transactions = batch.transactions
-        histories = [stage.roll(batch) for stage in self._stages]
+        return self.rows(batch.transactions, [stage.roll(batch) for stage in self._stages])
+
+    def rows(self, transactions: Transactions, histories: list[Array]) -> Rows:
         columns = [transactions.numbers, self._calendar(transactions.time), *histories]
         return Rows(np.ascontiguousarray(np.hstack(columns)), transactions.nominals)
 
-    def decide(self, batch: Batch, rows: Rows) -> pa.Table:
+    def decide(self, transactions: Transactions, clock: Array, rows: Rows) -> pa.Table:
         """The decisions, with the threshold and the features that each was made on."""
-        transactions, count, champion = batch.transactions, len(rows), self.champion
+        count, champion = len(rows), self.champion
         thresholds = np.full(count, champion.card.threshold if champion else np.nan)
         if champion:
             scores = champion.score(rows)
             if budget := champion.card.budget:
-                thresholds = self._pace.thresholds(budget, scores, batch.clock)
+                thresholds = self._pace.thresholds(budget, scores, clock)
             alerts = champion.alerts(rows, scores, thresholds)
             reasons = champion.reasons(rows, alerts, self._settings.alerts.reasons)
             verdicts = [scores, alerts, np.full(count, champion.card.id), reasons]

@@ -236,6 +236,7 @@ class Limits(Section):
 class Kafka(Section):
     bootstrap_servers: Name | tuple[Name, ...] = "127.0.0.1:9092"
     group: Name = "streamfraud"
+    client: Literal["kafka-python", "confluent-kafka"] = "kafka-python"
     transactions: Topic = "transactions"
     labels: Topic = "labels"
     scores: Topic = "scores"
@@ -248,7 +249,7 @@ class Kafka(Section):
     ssl_keyfile: Name | None = None
     compression: Literal["gzip", "snappy", "lz4", "zstd"] | None = None
     timeout: Annotated[Duration, Field(ge=SECOND, le=600 * SECOND)] = 30 * SECOND
-    batch_records: int = Field(2000, ge=1, le=100_000)
+    batch_records: int = Field(10_000, ge=1, le=100_000)
     consumer: dict[str, str | int | float | bool] = {}
     producer: dict[str, str | int | float | bool] = {}
 
@@ -256,6 +257,19 @@ class Kafka(Section):
     def _distinct_topics(self) -> Self:
         if len({self.transactions, self.labels, self.scores, self.dead_letters}) < 4:
             raise ValueError("transactions, labels, scores and dead_letters must be four topics")
+        return self
+
+
+class Fleet(Section):
+    partitions: int = Field(12, ge=1, le=4096)
+    replicas: int | None = Field(None, ge=1, le=100)
+    retention: Duration = 7 * DAY
+    snapshot_every: Duration = 600 * SECOND
+
+    @model_validator(mode="after")
+    def _replayable(self) -> Self:
+        if self.retention < 2 * self.snapshot_every:
+            raise ValueError("retention must be at least twice snapshot_every")
         return self
 
 
@@ -283,6 +297,7 @@ class Settings(Section):
     ledger: Ledger = Ledger()
     limits: Limits = Limits()
     kafka: Kafka = Kafka()
+    fleet: Fleet = Fleet()
     workspace: Workspace = Workspace()
     metrics: Metrics = Metrics()
 

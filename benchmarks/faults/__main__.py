@@ -5,14 +5,23 @@ from tempfile import TemporaryDirectory
 
 import typer
 
-from benchmarks.faults.trial import Trial
+from benchmarks.faults.fleet import FleetTrial
+from benchmarks.faults.single import SingleTrial
 from tests.broker.server import Broker
 
 
-def main(rows: int = 200_000, kills: int = 50, seed: int = 0, replay: bool = True) -> None:
+def main(
+    rows: int = 200_000,
+    kills: int = 50,
+    seed: int = 0,
+    replay: bool = True,
+    fleet: bool = False,
+    client: str = "kafka-python",
+) -> None:
+    kind = FleetTrial if fleet else SingleTrial
     with TemporaryDirectory() as folder, Broker(Path(folder)) as broker:
-        audit = Trial(broker, Path(folder), rows, replay).run(kills, seed)
-    print(f"{rows:,} transactions, a broker restart, a zombie and {kills} kills")
+        audit = kind(broker, Path(folder), rows, replay, kafka={"client": client}).run(kills, seed)
+    print(f"transactions: {rows:,}")
     for name, value in vars(audit).items():
         print(f"{name.replace('_', ' ')}: {dict(value) if name == 'kills' else value}")
     raise typer.Exit(0 if audit.passed else 1)

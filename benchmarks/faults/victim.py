@@ -3,15 +3,18 @@
 import os
 import random
 import signal
+import sys
 import threading
 from typing import Any
 
 from streamfraud.cli.main import main
 from streamfraud.engine import Engine
+from streamfraud_connectors.fleet.shards import Shards
 from streamfraud_connectors.kafka.stream import KafkaStream
 from streamfraud_connectors.trainer import SpawnedTrainer
 from streamfraud_connectors.workspace.checkpoints import Checkpoints
 
+COMMAND = [sys.executable, "-m", "benchmarks.faults.victim"]
 # The method, the latest call that may be hit, and about how many seconds it lasts.
 PHASES = {
     "scoring": (Engine, "step", 4, 0.02),
@@ -45,7 +48,11 @@ def _doom(phase: str, rng: random.Random) -> None:
 
 def _skip_replay() -> None:
     step: Any = Engine.step
-    Engine.step = lambda self, batch, served=None: served or step(self, batch)  # type: ignore[method-assign,assignment]
+
+    def skipping(self: Engine, batch: Any, served: Any = None) -> Any:
+        return served if served and not batch.remote else step(self, batch, served)
+
+    Engine.step, Shards.replay = skipping, lambda *_: iter(())
 
 
 if __name__ == "__main__":

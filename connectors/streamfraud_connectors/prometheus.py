@@ -1,29 +1,23 @@
-"""Serves the daemon's metrics and health. docs/monitoring.md lists every series."""
+"""The daemon's metrics and health. docs/monitoring.md lists every series."""
 
-import socket
-import sys
-import threading
 import time
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from prometheus_client import CollectorRegistry, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
-from prometheus_client.exposition import choose_encoder
 from prometheus_client.metrics_core import Metric
 from prometheus_client.utils import floatToGoString
 
 from streamfraud.compiled import Array
 from streamfraud.durations import NEVER, SECOND
 from streamfraud.engine import Engine
-from streamfraud.errors import UserError
 from streamfraud.monitoring.drift import SIGNALS
-from streamfraud.ports import Delivery, Models
+from streamfraud.ports import Models
 from streamfraud.settings import Settings
+from streamfraud.training.model import Model
 
 _TOTALS = {
     "decisions": "Decisions committed",
@@ -56,10 +50,15 @@ class _Histogram:
 
 
 class Exporter:
-    """The daemon's thread builds each snapshot, so a scrape never touches the engine."""
+    """The daemon's thread builds each snapshot, so a scrape never touches the engine.
 
-    def __init__(self, settings: Settings, models: Models) -> None:
-        self._settings, self._models = settings, models
+    A fleet's learner is not `scoring`, and leaves out what workers count, so that sums hold.
+    """
+
+    def __init__(
+        self, settings: Settings, models: Models | None = None, scoring: bool = True
+    ) -> None:
+        self._settings, self._models, self._scoring = settings, models, scoring
         self._families: list[Metric] = []
         self._beat_s, self._ready = time.monotonic(), False
         self._trainings = Counter(dict.fromkeys(_TRAININGS, 0))
@@ -80,8 +79,8 @@ class Exporter:
     def ready(self) -> bool:
         return self._ready and time.monotonic() - self._beat_s < 5
 
-    def served(self, decisions: pa.Table, delivery: Delivery) -> None:
-        self._latency.observe((time.time() - delivery.produced_ms / 1000).clip(0))
+    def served(self, decisions: pa.Table, produced_ms: Array) -> None:
+        self._latency.observe((time.time() - produced_ms / 1000).clip(0))
         self._scores.observe(decisions["score"].drop_null().to_numpy())
 
     def trained(self, outcome: str, seconds: float, raced: bool) -> None:
@@ -91,21 +90,37 @@ class Exporter:
             self._seconds["race" if raced else "refit"] = seconds
 
     def publish(self, engine: Engine, totals: dict[str, int], lag: dict[str, int]) -> None:
+        sizes = {name: len(table) for name, table in engine.scorer.tables.items()}
+        if not self._scoring:
+            totals = totals | dict.fromkeys(["decisions", "alerts", "duplicates"], 0)
         self._families = [
-            *(_counter(k.replace(" ", "_"), why, totals.get(k, 0)) for k, why in _TOTALS.items()),
-            _gauge("consumer_lag_records", "Records not yet committed", lag, "topic"),
-            self._latency.family(),
-            self._scores.family(),
+            *_traffic(totals, lag),
+            *(self._serving(engine.scorer.champion, sizes) if self._scoring else ()),
             *_state(engine),
             *_quality(engine),
             *_drift(engine),
             *self._training(),
             *_champion(engine),
-            *_race(self._models),
+            *(_race(self._models) if self._models else ()),
         ]
+
+    def publish_worker(
+        self,
+        champion: Model | None,
+        sizes: dict[str, int],
+        totals: dict[str, int],
+        lag: dict[str, int],
+    ) -> None:
+        self._families = [*_traffic(totals, lag), *self._serving(champion, sizes)]
 
     def collect(self) -> list[Metric]:
         return [_gauge("ready", "1 while transactions are decided", self.ready), *self._families]
+
+    def _serving(self, champion: Model | None, sizes: dict[str, int]) -> Iterator[Metric]:
+        yield self._latency.family()
+        yield self._scores.family()
+        yield _gauge("state_keys", "Keys held in memory", sizes, "table")
+        yield _gauge("serving_model", "The model in use, or 0", champion.card.id if champion else 0)
 
     def _training(self) -> Iterator[Metric]:
         yield _counter("trainings", "Trainings ended", self._trainings, "outcome")
@@ -113,6 +128,12 @@ class Exporter:
         yield _gauge("training_duration_seconds", "The last of its kind", self._seconds, "kind")
         every = self._settings.training.every / SECOND
         yield _gauge("training_interval_seconds", "The setting training.every", every)
+
+
+def _traffic(totals: dict[str, int], lag: dict[str, int]) -> Iterator[Metric]:
+    for name, meaning in _TOTALS.items():
+        yield _counter(name.replace(" ", "_"), meaning, totals.get(name, 0))
+    yield _gauge("consumer_lag_records", "Records not yet committed", lag, "topic")
 
 
 def _champion(engine: Engine) -> Iterator[Metric]:
@@ -144,8 +165,6 @@ def _race(models: Models) -> Iterator[Metric]:
 
 
 def _state(engine: Engine) -> Iterator[Metric]:
-    sizes = {name: len(table) for name, table in engine.scorer.tables.items()}
-    yield _gauge("state_keys", "Keys held in memory", sizes, "table")
     yield _gauge(
         "labels_waiting", "Not yet due, or ahead of their row", engine.learner.joiner.waiting
     )
@@ -205,46 +224,3 @@ def _fill(
     for key, value in values.items() if isinstance(values, Mapping) else [((), values)]:
         family.add_metric([key] if isinstance(key, str) else key, float(value))
     return family
-
-
-def serve(exporter: Exporter, host: str, port: int) -> ThreadingHTTPServer:
-    registry = CollectorRegistry()
-    registry.register(exporter)
-    ProcessCollector("streamfraud", registry=registry)
-
-    class Handler(BaseHTTPRequestHandler):
-        timeout = 10
-
-        def do_GET(self) -> None:
-            path, kind = self.path.partition("?")[0], "text/plain"
-            checks = {"/healthz": exporter.alive, "/readyz": exporter.ready}
-            if path == "/metrics":
-                encode, kind = choose_encoder(self.headers.get("Accept", ""))
-                status, body = 200, encode(registry)
-            elif path in checks:
-                status, body = (200, b"ok\n") if checks[path] else (503, b"no\n")
-            else:
-                status, body = 404, b"try /metrics, /healthz or /readyz\n"
-            self.send_response(status)
-            self.send_header("Content-Type", kind)
-            self.send_header("Content-Length", str(len(body)))
-            self.end_headers()
-            self.wfile.write(body)
-
-        def log_message(self, format: str, *args: Any) -> None:
-            """Scrapes are not news."""
-
-    class Server(ThreadingHTTPServer):
-        address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
-
-        def handle_error(self, request: Any, client_address: Any) -> None:
-            """A scraper that hangs up is no reason for a traceback among the logs."""
-            if not isinstance(sys.exception(), OSError):
-                super().handle_error(request, client_address)
-
-    try:
-        server = Server((host, port), Handler)
-    except OSError as error:
-        raise UserError(f"cannot serve metrics on {host}:{port}: {error.strerror}") from None
-    threading.Thread(target=server.serve_forever, daemon=True).start()
-    return server

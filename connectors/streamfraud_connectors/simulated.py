@@ -12,9 +12,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamfraud.durations import DAY, NEVER, SECOND
-from streamfraud.events import FRAUD, LABELS, Step, keyed
+from streamfraud.events import FRAUD, LABELS, Outcomes, Step, keyed
 from streamfraud.intake import Intake, Problems
-from streamfraud.ports import Delivery, Offsets
+from streamfraud.ports import Delivery, Offsets, Stream
 from streamfraud.settings import Settings
 from streamfraud.simulator import CONFIG, START, Simulator
 
@@ -80,7 +80,7 @@ def _chunk(day: pd.DataFrame, intake: Intake) -> Chunk:
     return intake.clean(table, -NEVER, Problems()), pa.table(columns, schema=LABELS)
 
 
-class SimulatedStream:
+class SimulatedStream(Stream):
     """Gives the daemon `live_chunks` in place of Kafka. The decisions go to its ledger alone."""
 
     reachable = True
@@ -110,7 +110,7 @@ class SimulatedStream:
     def start(self, offsets: Offsets) -> None:
         """The clock alone says where the stream is."""
 
-    def commit(self, delivery: Delivery, decisions: pa.Table) -> None:
+    def commit(self, delivery: Delivery, decisions: pa.Table, outcomes: Outcomes) -> None:
         """There is no topic to write to."""
 
     def close(self) -> None:

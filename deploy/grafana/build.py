@@ -219,6 +219,8 @@ def races() -> Iterator[list[Panel]]:
         }),
         lines("Threshold", "Where the champion's alerts begin.", "none",
               {"threshold": "max(#champion_threshold)"}),
+        lines("Model in use", "The lines part while a worker lags behind a promotion.", "none",
+              {"newest": "max(#serving_model)", "oldest": "min(#serving_model)"}),
     ]
     yield [
         lines("Training time", "The last of each kind since the daemon started.", "s",

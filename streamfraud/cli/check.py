@@ -6,7 +6,10 @@ from streamfraud.cli.logs import start_logging
 from streamfraud.cli.terminal import print_json, print_table, results, spell
 from streamfraud.errors import UserError
 from streamfraud.ports import StreamError
+from streamfraud.settings import Settings
 from streamfraud_connectors.config import Secrets, read_settings
+from streamfraud_connectors.fleet.charter import read_charter
+from streamfraud_connectors.fleet.topics import is_present
 from streamfraud_connectors.kafka.clients import Clients
 from streamfraud_connectors.kafka.survey import Finding, survey
 from streamfraud_connectors.workspace.folder import check_compatible
@@ -16,14 +19,15 @@ def check(config: Path, sample: int, as_json: bool) -> None:
     """A problem would keep the daemon from working. A warning would not."""
     start_logging()
     settings, secrets = read_settings(config), Secrets()
+    clients, secret = Clients(settings.kafka, secrets), secrets.reveal("secret")
     try:
-        findings = survey(settings, Clients(settings.kafka, secrets), sample)
+        findings, fleet = survey(settings, clients, sample), _fleet(settings, clients, secret)
     except StreamError as error:
         raise UserError(str(error)) from None
-    problems = [problem for finding in findings if (problem := _problem(finding))]
+    problems = [problem for finding in findings if (problem := _problem(finding))] + (fleet or [])
     warnings = [warning for finding in findings for warning in _warnings(finding)]
     try:
-        check_compatible(Path(settings.workspace.path), settings, secrets.reveal("secret"))
+        check_compatible(Path(settings.workspace.path), settings, secret)
     except UserError as error:
         problems.append(str(error))
 
@@ -38,9 +42,27 @@ def check(config: Path, sample: int, as_json: bool) -> None:
                 for f in findings
             ),
         )
+        if fleet == []:
+            results.print("\nThe fleet's own topics are as they should be.")
         results.print("".join(f"\nWarning: {spell(line)}" for line in warnings) or "\nNo warning.")
     if problems:
         raise UserError("\n".join(problems))
+
+
+def _fleet(settings: Settings, clients: Clients, secret: str) -> list[str] | None:
+    """What is wrong with the fleet, or `None` if neither the config nor Kafka speaks of one."""
+    admin = clients.admin()
+    try:
+        if "fleet" not in settings.model_fields_set and not (
+            is_present(settings.kafka.group, clients.within(admin.list_topics))
+        ):
+            return None
+        read_charter(settings, clients, secret)
+    except UserError as error:
+        return str(error).splitlines()
+    finally:
+        clients.close(admin)
+    return []
 
 
 def _problem(finding: Finding) -> str | None:

@@ -1,49 +1,64 @@
-"""`streamfraud run`."""
+"""`streamfraud run`: a single daemon, or one process of a fleet."""
 
 import logging
-import signal
+from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 from threading import Event
 
+from streamfraud.cli.logs import start_logging
+from streamfraud.daemon import Daemon
+from streamfraud.ports import Stream
+from streamfraud.warmup import warm_up
+from streamfraud_connectors.config import Secrets, read_settings
+from streamfraud_connectors.endpoints import serve
+from streamfraud_connectors.fleet.charter import read_charter
+from streamfraud_connectors.fleet.learner import LearnerStream
+from streamfraud_connectors.fleet.member import Member
+from streamfraud_connectors.kafka.clients import Clients
+from streamfraud_connectors.kafka.reader import Reader
+from streamfraud_connectors.kafka.stream import KafkaStream, Owner
+from streamfraud_connectors.prometheus import Exporter
+from streamfraud_connectors.trainer import SpawnedTrainer
+from streamfraud_connectors.workspace.folder import Workspace, for_daemon, for_learner, hand_over
+from streamfraud_connectors.workspace.shelf import FolderShelf
 
-def run(config: Path, accept_gap: bool) -> None:
-    stop = Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: stop.set())
+log = logging.getLogger(__name__)
 
-    # Imported once the signals are ours, so that an early SIGTERM also ends cleanly.
-    from streamfraud.cli.logs import start_logging
-    from streamfraud.daemon import Daemon
-    from streamfraud.warmup import warm_up
-    from streamfraud_connectors.config import Secrets, read_settings
-    from streamfraud_connectors.kafka.clients import Clients
-    from streamfraud_connectors.kafka.inbox import Reader
-    from streamfraud_connectors.kafka.stream import KafkaStream, Owner
-    from streamfraud_connectors.prometheus import Exporter, serve
-    from streamfraud_connectors.trainer import SpawnedTrainer
-    from streamfraud_connectors.workspace.folder import for_daemon
 
+def run(config: Path, role: str, port: int | None, accept_gap: bool, stop: Event) -> None:
     start_logging()
-    log, settings, secrets = logging.getLogger(__name__), read_settings(config), Secrets()
+    settings, secrets = read_settings(config), Secrets()
     if not (secret := secrets.reveal("secret")) and settings.fields.entities:
         log.warning("STREAMFRAUD_SECRET is not set, so stored entity hashes can be guessed")
     clients, reader, owner = Clients(settings.kafka, secrets), Reader.of(settings, secret), Owner()
-    with (
-        for_daemon(Path(settings.workspace.path), settings, secret) as workspace,
-        closing(SpawnedTrainer()) as trainer,
-    ):
-        exporter = Exporter(settings, workspace.models)
-        server = serve(exporter, settings.metrics.host, settings.metrics.port)
-        log.info(
-            "serving metrics", extra={"host": settings.metrics.host, "port": server.server_port}
-        )
-        warm_up(settings, workspace.shelf)
-        Daemon(
-            lambda: KafkaStream(settings, clients, reader, owner),
-            workspace.checkpoints,
-            workspace.models,
-            trainer,
-            exporter,
-        ).run(stop, accept_gap)
+    path, metrics = Path(settings.workspace.path), settings.metrics
+
+    def start(exporter: Exporter) -> Exporter:
+        # Several of a fleet's processes may share a machine and a config.
+        spare = 100 if port is None and role != "single" else 0
+        server = serve(exporter, metrics.host, metrics.port if port is None else port, spare)
+        log.info("serving metrics", extra={"host": metrics.host, "port": server.server_port})
+        warm_up(settings, FolderShelf(path))
+        return exporter
+
+    def learn(workspace: Workspace, connect: Callable[[], Stream]) -> None:
+        exporter = start(Exporter(settings, workspace.models, scoring=role == "single"))
+        with closing(SpawnedTrainer()) as trainer:
+            daemon = Daemon(connect, workspace.checkpoints, workspace.models, trainer, exporter)
+            daemon.run(stop, accept_gap)
+
+    if role == "worker":
+        Member(settings, clients, secret, start(Exporter(settings))).run(stop, accept_gap)
+    elif role == "learner":
+        with for_learner(path, settings, secret) as workspace:
+
+            def connect() -> Stream:
+                hand_over(workspace, secret, read_charter(settings, clients, secret).seeded_rows)
+                return LearnerStream(settings, clients, reader, owner)
+
+            learn(workspace, connect)
+    else:
+        with for_daemon(path, settings, secret) as workspace:
+            learn(workspace, lambda: KafkaStream(settings, clients, reader, owner))
     log.info("stopped")

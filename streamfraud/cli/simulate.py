@@ -1,22 +1,22 @@
 """`streamfraud simulate` and `streamfraud demo --serve`: the simulator in real time."""
 
 import logging
-import signal
 from contextlib import closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from threading import Event
 
 from streamfraud.cli.logs import start_logging
+from streamfraud.cli.signals import until_signalled
 from streamfraud.cli.terminal import results
 from streamfraud.daemon import Daemon
 from streamfraud.errors import UserError
 from streamfraud.ports import StreamError
 from streamfraud.settings import Settings
 from streamfraud_connectors.config import Secrets, read_settings
+from streamfraud_connectors.endpoints import serve
 from streamfraud_connectors.kafka import feeding
 from streamfraud_connectors.kafka.clients import Clients
-from streamfraud_connectors.prometheus import Exporter, serve
+from streamfraud_connectors.prometheus import Exporter
 from streamfraud_connectors.simulated import LIVE_CONFIG, SimulatedStream, live_chunks
 from streamfraud_connectors.trainer import SpawnedTrainer
 from streamfraud_connectors.workspace.folder import for_daemon
@@ -25,7 +25,8 @@ log = logging.getLogger(__name__)
 
 
 def simulate(config: Path) -> None:
-    stop, settings, sent, labelled = _until_signalled(), read_settings(config), 0, 0
+    start_logging()
+    stop, settings, sent, labelled = until_signalled(), read_settings(config), 0, 0
     if settings.fields != Settings.parse(LIVE_CONFIG).fields:
         raise UserError(
             f"{config} does not have the simulator's [schema], so its topics may be real ones."
@@ -44,7 +45,8 @@ def simulate(config: Path) -> None:
 
 
 def serve_demo(out: Path | None, host: str, port: int) -> None:
-    stop, settings = _until_signalled(), Settings.parse(LIVE_CONFIG)
+    start_logging()
+    stop, settings = until_signalled(), Settings.parse(LIVE_CONFIG)
     with (
         TemporaryDirectory(prefix="streamfraud-") as scratch,
         for_daemon(out or Path(scratch), settings, "") as workspace,
@@ -63,11 +65,3 @@ def serve_demo(out: Path | None, host: str, port: int) -> None:
             trainer,
             exporter,
         ).run(stop)
-
-
-def _until_signalled() -> Event:
-    stop = Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: stop.set())
-    start_logging()
-    return stop

@@ -12,6 +12,7 @@ from streamfraud.features.rolling import BUCKETS, IDLE_SPANS
 from streamfraud.features.state import KeyedState
 from streamfraud.settings import Settings
 
+PLACING_BIT = 48  # From this bit up, a pair has its owner's key, so a fleet keeps them together.
 PRIOR_OUTCOMES = 10  # How firmly a nominal value's fraud rate starts from the overall one.
 
 
@@ -51,7 +52,8 @@ class EntityStage:
         both = np.concatenate([keys, batch.outcomes.keys[:, self._column]])
         slots = self._own.slots(both, batch.watermark_before)
         salts = 2 * np.arange(1, len(self._others) + 1, dtype=np.uint64) + 1
-        pairs = (keys[:, None] + partners * salts) * (partners != 0) * (keys[:, None] != 0)
+        pairs = keys[:, None] ^ (partners * salts >> np.uint64(64 - PLACING_BIT))
+        pairs *= (partners != 0) & (keys[:, None] != 0)
         pair_slots = self._pairs.slots(pairs.ravel(), batch.watermark_before)
         out = np.full((rows, self._width), np.nan, np.float32)
         rolling.roll_entities(
@@ -144,3 +146,9 @@ class NominalStage:
         share = count[1:] / np.maximum(count[0], 1)
         rate = (frauds[1:] + PRIOR_OUTCOMES * prior) / (settled[1:] + PRIOR_OUTCOMES)
         return np.concatenate([share, rate]).T.astype(np.float32)
+
+
+def history_stages(settings: Settings) -> list[EntityStage | NominalStage]:
+    """In the order of their columns."""
+    entities = [EntityStage(settings, at) for at in range(len(settings.fields.entities))]
+    return [*entities, *([NominalStage(settings)] if settings.fields.categorical else [])]

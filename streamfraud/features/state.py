@@ -16,7 +16,7 @@ class KeyedState:
     def __init__(self, sums: Array, marks: int, expiry: int, limit: int) -> None:
         """`sums` is an empty array with the shape and type of the lines."""
         self.sums, self.marks = sums, np.empty((0, marks), np.int64)
-        self.evicted = 0
+        self._evicted = 0
         self._index, self._expiry, self._limit = KeyIndex(), expiry, limit
 
     def __len__(self) -> int:
@@ -28,6 +28,10 @@ class KeyedState:
         if wanted > min(len(self.marks), self._limit):
             self._make_room(keys, watermark)
         return self._index.add(keys)
+
+    def take_evicted(self) -> int:
+        evicted, self._evicted = self._evicted, 0
+        return evicted
 
     def state(self) -> dict[str, Any]:
         used = slice(len(self))
@@ -44,7 +48,7 @@ class KeyedState:
         if len(alive) + incoming > self._limit:
             # Evicting an eighth at once spreads the cost of the copy over many new keys.
             spared = max(self._limit * 7 // 8 - len(keys), 0)
-            self.evicted += len(alive) - spared
+            self._evicted += len(alive) - spared
             alive = np.sort(alive[np.argsort(-touched[alive], stable=True)[:spared]])
         room = min(2 * len(alive), self._limit) + len(keys)
         sums = np.zeros((room, *self.sums.shape[1:]), self.sums.dtype)

@@ -20,6 +20,11 @@ def broker(tmp_path_factory):
 @pytest.fixture
 def deploy(broker, tmp_path):
     with ExitStack() as stack:
-        yield lambda config, partitions=1: stack.enter_context(
-            closing(Deployment(broker, tmp_path, config, partitions))
+        yield lambda config, partitions=1, kind=Deployment: stack.enter_context(
+            closing(kind(broker, tmp_path, config, partitions))
         )
+
+
+@pytest.fixture(params=["kafka-python", "confluent-kafka"])
+def client(request):
+    return request.param

@@ -9,11 +9,14 @@ from contextlib import closing
 from urllib.error import HTTPError
 from urllib.request import ProxyHandler, build_opener
 
+import pyarrow as pa
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition
 from prometheus_client.parser import text_string_to_metric_families
 
+from streamfraud.durations import NEVER
+from streamfraud_connectors.workspace.folder import Workspace
 from tests.broker.server import until
-from tests.command import COMMAND
+from tests.command import COMMAND, streamfraud
 
 TOPICS = ("transactions", "labels", "scores", "dead_letters")
 
@@ -22,6 +25,13 @@ def toml(value):
     if isinstance(value, dict):
         return "{" + ", ".join(f"{json.dumps(k)} = {toml(v)}" for k, v in value.items()) + "}"
     return json.dumps(value, default=str)
+
+
+def stored_features(folder):
+    ledger = Workspace(folder).snapshot().learner.ledger
+    table = pa.concat_tables(ledger.served(first)[1] for first, _ in ledger.chunks(NEVER))
+    features = pa.Table.from_struct_array(table["features"]).to_pandas()
+    return features.set_axis(table["id"].to_pylist())
 
 
 class Deployment:
@@ -100,10 +110,20 @@ class Deployment:
             daemon.ready()
             until(committed, "the daemon to commit its input", timeout_s, every_s=0.1)
 
+    def backtest(self, rows, labels, out):
+        for name, records in [("rows", rows), ("labels", labels)]:
+            (self.folder / f"{name}.jsonl").write_text("\n".join(map(json.dumps, records)))
+        files = [self.folder / "rows.jsonl", "--labels", self.folder / "labels.jsonl"]
+        streamfraud("backtest", *files, "--config", self.config, "--out", out)
+
     def start(self, *flags, config=None, env=None, command=COMMAND):
         arguments = [*command, "run", "--config", config or self.config, *flags]
         self._daemons.append(Run(arguments, self.folder / f"run-{len(self._daemons)}.log", env))
         return self._daemons[-1]
+
+    def features(self):
+        """As stored in the workspace, by transaction."""
+        return stored_features(self.workspace)
 
     def close(self):
         for daemon in self._daemons:

@@ -7,36 +7,15 @@ from contextlib import closing
 from pathlib import Path
 
 import pandas as pd
-import pyarrow as pa
 from kafka.admin import ConfigResource
 
-from streamfraud.durations import NEVER
-from streamfraud_connectors.workspace.folder import Workspace
+from tests.broker.deployment import stored_features
 from tests.command import streamfraud
 from tests.daemon.payments import CARD_COUNT, UNTRAINED, config, days, payment
 
 
-def stored(folder):
-    ledger = Workspace(folder).snapshot().learner.ledger
-    return pa.concat_tables(ledger.served(first)[1] for first, _ in ledger.chunks(NEVER))
-
-
-def features(folder):
-    table = stored(folder)
-    return (
-        pa.Table.from_struct_array(table["features"]).to_pandas().assign(id=table["id"].to_pylist())
-    )
-
-
-def backtest(site, rows, labels, out):
-    for name, records in [("rows", rows), ("labels", labels)]:
-        (site.folder / f"{name}.jsonl").write_text("\n".join(map(json.dumps, records)))
-    files = [site.folder / "rows.jsonl", "--labels", site.folder / "labels.jsonl"]
-    streamfraud("backtest", *files, "--config", site.config, "--out", out)
-
-
-def test_each_record_has_one_fate_in_every_codec_and_across_a_restart(deploy):
-    site = deploy(config(**UNTRAINED, kafka={"compression": "zstd"}))
+def test_each_record_has_one_fate_in_every_codec_and_across_a_restart(deploy, client):
+    site = deploy(config(**UNTRAINED, kafka={"compression": "zstd", "client": client}))
     bad = [b"\xff\xfe", b"[]", b'{"id": "cut', json.dumps(payment(9, time="2099-01-01")).encode()]
     site.send("transactions", [payment(0), *bad, None, payment(0)])
     for id, codec in enumerate(["gzip", "snappy", "lz4", "zstd"], 1):
@@ -83,14 +62,14 @@ def test_it_gives_a_backtests_features_and_outlives_its_training_process(deploy)
     assert daemon.metric("trainings_total", outcome="failed") == 1
     daemon.stop()
 
-    backtest(site, rows, labels, site.folder / "backtest")
-    ours, theirs = features(site.workspace), features(site.folder / "backtest")
+    site.backtest(rows, labels, site.folder / "backtest")
+    ours, theirs = site.features(), stored_features(site.folder / "backtest")
     pd.testing.assert_frame_equal(ours, theirs, check_exact=True)
 
 
 def test_it_goes_live_from_a_backtest_and_counts_nothing_twice(deploy):
     site, (rows, labels) = deploy(config(), partitions=3), days(0, 7)
-    backtest(site, rows[:3000], labels, site.workspace)
+    site.backtest(rows[:3000], labels, site.workspace)
     site.send("transactions", rows[2500:])
     site.drain(daemon := site.start())
     decisions = site.decisions()
@@ -102,13 +81,13 @@ def test_it_goes_live_from_a_backtest_and_counts_nothing_twice(deploy):
     assert facts["recomputed"]["score"] == last["score"]
     streamfraud("report", site.workspace)
     daemon.stop()
-    counts = features(site.workspace).set_index("id")[CARD_COUNT]
+    counts = site.features()[CARD_COUNT]
     offline = pd.DataFrame(rows).set_index("id").groupby("card").cumcount() + 1
     assert counts.sort_index().tolist() == offline.sort_index().tolist()
 
 
-def test_a_decision_that_the_broker_refuses_is_not_skipped(deploy):
-    site = deploy(config(**UNTRAINED, kafka={"timeout": "3s"}))
+def test_a_decision_that_the_broker_refuses_is_not_skipped(deploy, client):
+    site = deploy(config(**UNTRAINED, kafka={"timeout": "3s", "client": client}))
 
     def limit(size):
         resource = ConfigResource("TOPIC", site.topics["scores"], {"max.message.bytes": str(size)})

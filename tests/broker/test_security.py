@@ -44,8 +44,8 @@ def test_tls_needs_trust_both_ways(deploy, tmp_path):
     assert "cannot reach" in check(secured(site, "SSL", ssl_certfile=stranger, ssl_keyfile=key), 2)
 
 
-def test_the_daemon_runs_over_sasl_and_tls_and_shows_no_secret_or_card(deploy, tmp_path):
-    site, card = deploy(config(**UNTRAINED)), "4111111111111111"
+def test_the_daemon_runs_over_sasl_and_tls_and_shows_no_secret_or_card(deploy, tmp_path, client):
+    site, card = deploy(config(**UNTRAINED, kafka={"client": client})), "4111111111111111"
     site.send("transactions", [payment(1, card=card), payment(2, amount=f"{card}x")])
     (tmp_path / "password").write_text(PASSWORD + "\n")
     env = SECRETS | {"STREAMFRAUD_KAFKA_PASSWORD": ""}

@@ -1,7 +1,6 @@
 """The daemon in this process, on a real workspace, with lists in place of Kafka's partitions."""
 
 import json
-from collections import namedtuple
 from threading import Event
 
 import numpy as np
@@ -11,11 +10,12 @@ from streamfraud.daemon import Daemon
 from streamfraud.errors import UntrainableError
 from streamfraud.hashing import hash_ids
 from streamfraud.ordering import Ordering, Partition
-from streamfraud_connectors.kafka.inbox import Inbox, Reader
+from streamfraud.ports import Stream
+from streamfraud_connectors.kafka.inbox import Inbox
+from streamfraud_connectors.kafka.link import Records
+from streamfraud_connectors.kafka.reader import Reader
 from streamfraud_connectors.workspace.folder import Workspace, for_daemon
 from tests.daemon import payments
-
-Record = namedtuple("Record", "topic partition offset timestamp key value")
 
 _QUIET_POLLS = 30  # More than the patience for a stalled partition.
 
@@ -41,7 +41,7 @@ class InlineTrainer:
         return result
 
 
-class Rig:
+class Rig(Stream):
     """Each poll reads one partition, chosen by `pick`. Those in `down` give nothing."""
 
     def __init__(self, path, partitions=1, secret="", **changes):
@@ -57,7 +57,7 @@ class Rig:
         log = self.logs[f"{topic}/{partition}"]
         for record in records:
             value = json.dumps(record).encode() if isinstance(record, dict) else record
-            log.append(Record(topic, partition, len(log), 0, None, value))
+            log.append((None, value, len(log), 0))
         return self
 
     def send_days(self, first, stop):
@@ -117,14 +117,16 @@ class Rig:
         self._polls += 1
         if unread:
             name = self.pick(list(unread))
-            self.inbox.add({name: unread[name]}, self._polls)
+            self.inbox.add(
+                {name: Records(*map(list, zip(*unread[name], strict=True)))}, self._polls
+            )
         ends = {name: len(log) for name, log in self.logs.items()}
         release = self._ordering.release(self._polls, ends, 0 if unread else 0.1)
         delivery = self.inbox.take(release, watermark)
         self._quiet = 0 if unread or delivery else self._quiet + 1
         return delivery
 
-    def commit(self, delivery, decisions):
+    def commit(self, delivery, decisions, outcomes):
         self.before_commit()
         self.served.append(decisions)
         self.dead_letters += delivery.dead_letters
@@ -149,7 +151,7 @@ class _Observer:
     def beat(self, ready):
         pass
 
-    def served(self, decisions, delivery):
+    def served(self, decisions, produced_ms):
         pass
 
     def trained(self, outcome, seconds, raced):

@@ -10,7 +10,7 @@ import pytest
 from streamfraud.errors import CorruptError
 from streamfraud.events import Rows
 from streamfraud.training.model import Model
-from streamfraud_connectors.kafka.inbox import Reader
+from streamfraud_connectors.kafka.reader import Reader
 from streamfraud_connectors.records import encode_decisions
 from streamfraud_connectors.workspace import archive
 from streamfraud_connectors.workspace.folder import Workspace

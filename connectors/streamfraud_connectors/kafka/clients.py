@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
+from importlib.util import find_spec
 from typing import Any, TypeVar
 
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, errors
@@ -18,11 +19,13 @@ from streamfraud_connectors.config import Secrets
 T = TypeVar("T")
 
 _BOOTSTRAP_MS = 5000
+_LEAST_SESSION_MS = 6000  # A broker's default.
 # What the guarantees rest on, or what has a key of its own.
 _NOT_PASSED = (
     *("acks", "enable_idempotence", "transactional_id", "group_id", "enable_auto_commit"),
     *("isolation_level", "auto_offset_reset", "bootstrap_servers", "security_protocol"),
-    *("key_", "value_", "sasl_", "ssl_", "kafka_client"),
+    *("key_", "value_", "sasl_", "ssl_", "kafka_client", "partition_assignment_strategy"),
+    *("request_required_acks", "metadata_broker_list", "group_protocol", "auto_commit_enable"),
 )
 
 
@@ -43,10 +46,12 @@ class _Failures(logging.Handler):
 class Clients:
     def __init__(self, settings: Kafka, secrets: Secrets) -> None:
         self.settings, self.timeout_ms = settings, settings.timeout // 1000
-        servers = settings.bootstrap_servers
-        self._servers = servers if isinstance(servers, str) else ",".join(servers)
+        # How long a dead worker's partitions, and its open transaction, hold up a fleet.
+        self.failover_ms = max(self.timeout_ms // 3, _LEAST_SESSION_MS)
+        self.secrets, servers = secrets, settings.bootstrap_servers
+        self.servers = servers if isinstance(servers, str) else ",".join(servers)
         self._common: dict[str, Any] = {
-            "bootstrap_servers": [server.strip() for server in self._servers.split(",")],
+            "bootstrap_servers": [server.strip() for server in self.servers.split(",")],
             "client_id": settings.group,
             "security_protocol": settings.security_protocol,
             "bootstrap_timeout_ms": min(self.timeout_ms, _BOOTSTRAP_MS),
@@ -62,13 +67,17 @@ class Clients:
                 "sasl_plain_username": settings.sasl_username,
                 "sasl_plain_password": password,
             }
-        _check_options("consumer", settings.consumer, KafkaConsumer)
-        _check_options("producer", settings.producer, KafkaProducer)
+        self._passing = settings.client == "kafka-python"
+        if not (self._passing or find_spec("confluent_kafka")):
+            raise UserError("this kafka.client needs: pip install 'streamfraud[confluent]'")
+        for section, kind in [("consumer", KafkaConsumer), ("producer", KafkaProducer)]:
+            known = list(kind.DEFAULT_CONFIG) if self._passing else None
+            _check_options(section, getattr(settings, section), known)
 
     def admin(self) -> KafkaAdminClient:
         return self._make(KafkaAdminClient, {})
 
-    def consumer(self, group: str | None = None) -> KafkaConsumer:
+    def consumer(self, group: str | None = None, **more: Any) -> KafkaConsumer:
         options = {
             "group_id": group,
             "enable_auto_commit": False,
@@ -78,9 +87,10 @@ class Clients:
             "fetch_max_wait_ms": 100,
             "metrics_enabled": False,
         }
-        return self._make(KafkaConsumer, options | self.settings.consumer)
+        passed = self.settings.consumer if self._passing else {}
+        return self._make(KafkaConsumer, options | more | passed)
 
-    def producer(self, transactional_id: str | None = None) -> KafkaProducer:
+    def producer(self, transactional_id: str | None = None, **more: Any) -> KafkaProducer:
         options = {
             "transactional_id": transactional_id,
             "compression_type": self.settings.compression,
@@ -90,7 +100,8 @@ class Clients:
             "max_block_ms": self.timeout_ms,
             "metrics_enabled": False,
         }
-        return self._make(KafkaProducer, options | self.settings.producer)
+        passed = self.settings.producer if self._passing else {}
+        return self._make(KafkaProducer, options | more | passed)
 
     def within(self, call: Callable[[], T], timeout_s: float | None = None) -> T:
         """Committing and several other calls have no timeout of their own."""
@@ -136,11 +147,11 @@ class Clients:
             for cause in failures.causes:
                 if any(refusal in cause for refusal in _REFUSALS):
                     raise UserError(
-                        f"Kafka at {self._servers} is not trusted or refused the credentials:"
+                        f"Kafka at {self.servers} is not trusted or refused the credentials:"
                         f" {cause}"
                     ) from None
             raise StreamError(
-                f"cannot reach Kafka at {self._servers}: {[*failures.causes, error][0]}."
+                f"cannot reach Kafka at {self.servers}: {[*failures.causes, error][0]}."
                 " If it is up, check kafka.security_protocol and the credentials"
             ) from None
         finally:
@@ -158,10 +169,9 @@ def _tls(settings: Kafka, key_password: str) -> ssl.SSLContext:
     return context
 
 
-def _check_options(section: str, options: dict[str, Any], kind: Any) -> None:
+def _check_options(section: str, options: dict[str, Any], known: list[str] | None) -> None:
     for key in options:
-        if key.startswith(_NOT_PASSED):
+        if key.replace(".", "_").startswith(_NOT_PASSED):
             raise UserError(f"kafka.{section}: {key} is set by streamfraud, and cannot be passed")
-        if key not in kind.DEFAULT_CONFIG:
-            known = list(kind.DEFAULT_CONFIG)
+        if known and key not in known:
             raise UserError(f"kafka.{section}: unknown key {key!r}; {suggest(key, known)}")

@@ -1,23 +1,19 @@
-"""Decodes polled records, and holds transactions until event time lets them through."""
+"""Holds polled transactions until event time lets them through."""
 
-import time
 from collections import Counter
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 
 from streamfraud.compiled import Array
 from streamfraud.durations import NEVER
-from streamfraud.events import LABEL, Step, keyed
-from streamfraud.intake import Intake, Problems
+from streamfraud.events import LABEL, Step
 from streamfraud.ordering import Ordering, Release
-from streamfraud.ports import DeadLetter, Delivery
+from streamfraud.ports import DeadLetter, Delivery, Offsets
 from streamfraud.settings import Settings
-from streamfraud_connectors.records import Decoder
-
-Polled = dict[str, list[Any]]  # Records, by "topic/partition".
+from streamfraud_connectors.kafka.link import Polled
+from streamfraud_connectors.kafka.reader import Reader, joined, set_aside
 
 # `due` is the newest event time up to this record in its partition, so each leaves in order.
 _HELD = np.dtype(
@@ -30,31 +26,6 @@ _HELD = np.dtype(
         ("ok", "?"),
     ]
 )
-
-
-@dataclass(frozen=True)
-class Reader:
-    """Turns record values into clean rows. A null value is a tombstone: no row, and no problem."""
-
-    intake: Intake
-    _transactions: Decoder
-    _labels: Decoder
-
-    @classmethod
-    def of(cls, settings: Settings, secret: str) -> "Reader":
-        intake, limits = Intake(settings, secret), settings.limits
-        labels = Decoder(["id", "fraud", "time"], limits, required=["id", "fraud"])
-        return cls(intake, Decoder(intake.columns, limits), labels)
-
-    def transactions(self, values: list[bytes | None]) -> tuple[pa.Table, Problems]:
-        problems = Problems()
-        raw = self._transactions.decode([value or b"" for value in values], problems)
-        return self.intake.clean(raw, time.time_ns() // 1000, problems), problems
-
-    def labels(self, values: list[bytes | None]) -> tuple[Array, Problems]:
-        problems = Problems()
-        raw = self._labels.decode([value or b"" for value in values], problems)
-        return keyed(self.intake.labels(raw, time.time_ns() // 1000, problems)), problems
 
 
 class Inbox:
@@ -77,23 +48,11 @@ class Inbox:
 
     def add(self, polled: Polled, poll: int) -> None:
         if ours := {name: polled[name] for name in self._names if name in polled}:
-            records = [record for part in ours.values() for record in part]
-            rows, problems = self._reader.transactions([record.value for record in records])
-            held = np.empty(len(records), _HELD)
-            held["partition"] = np.repeat(
-                [self._names.index(name) for name in ours], [len(part) for part in ours.values()]
-            )
-            held["offset"] = [record.offset for record in records]
-            held["ms"] = [record.timestamp for record in records]
-            held["poll"], held["ok"] = poll, self._set_aside(records, problems)
-            times = rows[self._time].cast(pa.int64()).to_numpy()
-            held["due"] = self._follow(ours, np.where(held["ok"], times, NEVER))
-            self._held = np.concatenate([self._held, held])
-            self._rows = pa.concat_tables([self._rows, rows])
+            self._add_transactions(ours, poll)
         if ours := {name: polled[name] for name in self._ordering.labels if name in polled}:
-            records = [record for part in ours.values() for record in part]
-            labels, problems = self._reader.labels([record.value for record in records])
-            ok = self._set_aside(records, problems)
+            labels, problems = self._reader.labels(joined(ours, "values"))
+            self._unusable |= set_aside(ours, problems)
+            ok = problems.spared(len(labels))
             self._follow(ours, np.where(ok, labels["time"], NEVER))
             self._labels.append(labels[ok])
 
@@ -113,35 +72,36 @@ class Inbox:
         chosen = np.flatnonzero(free & held["ok"])
         chosen = chosen[np.argsort(held["due"][chosen], stable=True)]
         transactions = self._reader.intake.transactions(self._rows.take(chosen))
+        self._held, self._rows = held[~free], self._rows.filter(~free).combine_chunks()
+        step = Step(transactions, target, caught_up=release.caught_up and not len(self._held))
+        return self._deliver(step, offsets, held["ms"][chosen])
+
+    def _add_transactions(self, polled: Polled, poll: int) -> None:
+        rows, problems = self._reader.transactions(joined(polled, "values"))
+        self._unusable |= set_aside(polled, problems)
+        held, sizes = np.empty(len(rows), _HELD), [len(part.values) for part in polled.values()]
+        held["partition"] = np.repeat([self._names.index(name) for name in polled], sizes)
+        held["offset"], held["ms"] = joined(polled, "offsets"), joined(polled, "produced_ms")
+        held["poll"], held["ok"] = poll, problems.spared(len(rows))
+        times = rows[self._time].cast(pa.int64()).to_numpy()
+        held["due"] = self._follow(polled, np.where(held["ok"], times, NEVER))
+        self._held = np.concatenate([self._held, held])
+        self._rows = pa.concat_tables([self._rows, rows])
+
+    def _deliver(self, step: Step, offsets: Offsets, produced_ms: Array) -> Delivery:
+        """Add the labels, and the unusable records that these offsets pass."""
         labels = np.concatenate([np.empty(0, LABEL), *self._labels])
         passed = [key for key in self._unusable if key[1] < offsets[key[0]]]
         dead = [letter for key in passed if (letter := self._unusable.pop(key))]
-        counts = Counter(
-            {
-                "dead letters": len(dead),
-                "tombstones": len(passed) - len(dead),
-                "labels": len(labels),
-            }
-        )
-        self._held, self._rows = held[~free], self._rows.filter(~free).combine_chunks()
-        self._labels, self._offsets = [], offsets
-        step = Step(transactions, target, labels, release.caught_up and not len(self._held))
-        return Delivery(step, offsets, dead, counts, held["ms"][chosen])
-
-    def _set_aside(self, records: list[Any], problems: Problems) -> Array:
-        for row, reason in problems.items():
-            record = records[row]
-            origin = f"{record.topic}/{record.partition}"
-            letter = DeadLetter(origin, record.offset, record.key, record.value, reason)
-            self._unusable[origin, record.offset] = None if record.value is None else letter
-        return problems.spared(len(records))
+        counts = Counter({"dead letters": len(dead), "tombstones": len(passed) - len(dead)})
+        counts["labels"], self._labels, self._offsets = len(labels), [], offsets
+        return Delivery(replace(step, labels=labels), offsets, dead, counts, produced_ms)
 
     def _follow(self, polled: Polled, times: Array) -> Array:
         start = 0
         for name, records in polled.items():
-            partition, part = self._ordering.partitions[name], times[start : start + len(records)]
-            part[:] = np.maximum.accumulate(part).clip(partition.newest)
-            partition.newest, partition.position = int(part[-1]), records[-1].offset + 1
-            partition.awaited_s = 0.0
-            start += len(records)
+            partition, stop = self._ordering.partitions[name], start + len(records.values)
+            times[start:stop] = np.maximum.accumulate(times[start:stop]).clip(partition.newest)
+            partition.newest, partition.position = int(times[stop - 1]), records.offsets[-1] + 1
+            partition.awaited_s, start = 0.0, stop
         return times

@@ -11,7 +11,7 @@ from streamfraud.intake import Problems
 from streamfraud.settings import Settings
 from streamfraud_connectors.kafka import topics
 from streamfraud_connectors.kafka.clients import Clients
-from streamfraud_connectors.kafka.inbox import Reader
+from streamfraud_connectors.kafka.reader import Reader
 
 _RIGHTS = {"transactions": "READ", "labels": "READ", "scores": "WRITE", "dead_letters": "WRITE"}
 

@@ -31,6 +31,10 @@ def describe(admin: KafkaAdminClient, names: list[str]) -> dict[str, Topic]:
     return topics
 
 
+def partition_names(topics: dict[str, Topic]) -> list[str]:
+    return [f"{name}/{n}" for name, topic in topics.items() for n in range(topic.partitions)]
+
+
 def ensure(admin: KafkaAdminClient, names: list[str]) -> dict[str, Topic]:
     found = describe(admin, names)
     for name in names:

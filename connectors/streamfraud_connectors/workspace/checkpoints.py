@@ -24,7 +24,8 @@ log = logging.getLogger(__name__)
 
 def engine_keys(settings: Settings) -> dict[str, Any]:
     """The config without the sections on where it runs, which are not stored."""
-    return {k: v for k, v in settings.given().items() if k not in ("kafka", "workspace", "metrics")}
+    places = ("kafka", "fleet", "workspace", "metrics")
+    return {key: value for key, value in settings.given().items() if key not in places}
 
 
 class Checkpoints:

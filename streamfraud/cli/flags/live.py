@@ -1,11 +1,12 @@
 """Commands that run and operate the daemon."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
 from streamfraud.cli.flags import Config, File, Json, Labels
+from streamfraud.cli.signals import until_signalled
 
 app = typer.Typer()
 models = typer.Typer(no_args_is_help=True)
@@ -23,14 +24,30 @@ ModelId = Annotated[int, typer.Argument(help="The model's number, as in a decisi
 @app.command()
 def run(
     config: Config,
+    role: Annotated[
+        Literal["single", "worker", "learner"],
+        typer.Option(help="A fleet has one learner and any number of workers."),
+    ] = "single",
+    port: Annotated[
+        int | None, typer.Option(min=0, max=65535, help="In place of metrics.port.")
+    ] = None,
     accept_gap: Annotated[
         bool, typer.Option("--accept-gap", help="Go on although the workspace and Kafka disagree.")
     ] = False,
 ) -> None:
     """Score a Kafka topic, learning from its labels, until SIGTERM."""
+    stop = until_signalled()  # Before the slow imports, so that an early SIGTERM ends cleanly too.
     from streamfraud.cli.run import run
 
-    run(config, accept_gap)
+    run(config, role, port, accept_gap, stop)
+
+
+@app.command()
+def topics(config: Config) -> None:
+    """Set up a fleet: make its topics, and seed it from the workspace if there is one."""
+    from streamfraud.cli.topics import topics
+
+    topics(config)
 
 
 @app.command()

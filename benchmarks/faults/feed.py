@@ -1,0 +1,85 @@
+"""Feeds a deployment a known stream, and audits what it made of it."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from streamfraud_connectors.workspace.folder import Workspace
+from tests.broker.deployment import Deployment
+from tests.daemon import payments
+
+_DAYS = 20
+_ENTITIES = ("card", "terminal")
+
+
+@dataclass
+class Audit:
+    """`wrong_counts` are entities whose count of transactions or of known frauds is wrong."""
+
+    kills: Counter[str]
+    models: int
+    lost: int
+    doubled: int
+    dead_letters_astray: int
+    wrong_counts: int
+
+    @property
+    def passed(self) -> bool:
+        return not (self.lost or self.doubled or self.dead_letters_astray or self.wrong_counts)
+
+
+class Feed:
+    def __init__(self, site: Deployment, rows: int) -> None:
+        self._site = site
+        self._rows, self._labels = payments.days(0, _DAYS, rows // _DAYS, cards=rows // 100)
+        self._sent = self._labelled = self._bad = 0
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def send(self, count: int) -> None:
+        """With the new rows go an unreadable record and some repeats."""
+        rows = self._rows[self._sent : self._sent + count]
+        self._sent, self._bad = self._sent + len(rows), self._bad + 1
+        now = self._rows[self._sent - 1]["time"] if self._sent < len(self._rows) else np.inf
+        due = [label for label in self._labels[self._labelled :] if label["time"] <= now]
+        self._labelled += len(due)
+        self._site.send("labels", due)
+        self._site.send("transactions", [*rows, b"{cut off", *rows[-5:]])
+
+    def audit(self, kills: Counter[str], settle: Callable[[], None]) -> Audit:
+        """Send the rest, then one more payment by each entity, whose features tell its state."""
+        site, at, frauds = self._site, (_DAYS + 2) * payments.DAY, {r["id"] for r in self._labels}
+        nobody = dict.fromkeys(_ENTITIES)
+        seen, known = (
+            self._count(self._rows),
+            self._count(r for r in self._rows if r["id"] in frauds),
+        )
+        probes = [payments.payment(f"{e} {key}", at, **nobody | {e: key}) for e, key in seen]
+        self.send(len(self._rows))
+        settle()
+        for rows in ([payments.payment("after the last label", at, **nobody)], probes):
+            site.send("transactions", rows)
+            settle()
+
+        decided, features = Counter(row["id"] for row in site.decisions()), site.features()
+        wrong = 0
+        for (entity, key), count in seen.items():
+            names = [f"{entity}: {name} in 1000d" for name in ("transactions", "known frauds")]
+            found = features.loc[f"{entity} {key}", names].tolist()
+            wrong += found != [count + 1, known[entity, key]]
+        return Audit(
+            kills,
+            len(Workspace(site.workspace).models.cards),
+            lost=sum(row["id"] not in decided for row in self._rows),
+            doubled=decided.total() - len(decided),
+            dead_letters_astray=abs(len(site.read("dead_letters")) - self._bad),
+            wrong_counts=wrong,
+        )
+
+    @staticmethod
+    def _count(rows: Any) -> Counter[tuple[str, str]]:
+        return Counter((entity, row[entity]) for row in rows for entity in _ENTITIES)

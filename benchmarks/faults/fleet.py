@@ -1,0 +1,97 @@
+"""Takes a fleet under load from 1 worker to 3 to 2, with kills during rebalances and a zombie."""
+
+import signal
+import time
+from collections import Counter
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from pathlib import Path
+from threading import Event
+from typing import Any
+
+import numpy as np
+
+from benchmarks.faults.feed import Audit, Feed
+from benchmarks.faults.victim import COMMAND
+from tests.broker.deployment import Run
+from tests.broker.fleet import Fleet
+from tests.broker.server import Broker, until
+from tests.daemon import payments
+
+_SECONDS_PER_KILL, _OTHER_SECONDS = 8, 30  # About how long a trial lasts, to pace its load.
+_BURST_EVERY_S = 0.5
+
+
+class FleetTrial:
+    """A worker keeps nothing on disk, so each one that starts is one whose disk was wiped."""
+
+    def __init__(
+        self, broker: Broker, folder: Path, rows: int, replay: bool = True, **changes: Any
+    ) -> None:
+        kafka = {"batch_records": 250, "timeout": "18s"} | changes.pop("kafka", {})
+        fleet = {"partitions": 4, "snapshot_every": "10s"}
+        config = payments.config(**{"kafka": kafka, "fleet": fleet} | changes)
+        self._site = Fleet(broker, folder, config, partitions=4)
+        self._feed, self._env = Feed(self._site, rows), {} if replay else {"NO_REPLAY": "1"}
+
+    def run(self, kills: int, seed: int = 0) -> Audit:
+        site, rng, hit = self._site, np.random.default_rng(seed), Counter[str]()
+        with closing(site):
+            site.found()
+            learner, workers = site.learner(), [self._worker()]
+            self._feed.send(len(self._feed) // 5)
+            workers[0].wait_for("champion")
+            with self._load(_OTHER_SECONDS + _SECONDS_PER_KILL * kills):
+                workers += [self._worker(), self._worker()]
+                for _ in range(kills):
+                    self._await("Rebalance")
+                    time.sleep(rng.uniform(0, 0.5))
+                    hit["rebalance" if "Rebalance" in self._group()[0] else "rebuild"] += 1
+                    workers.pop(rng.integers(len(workers))).kill()
+                    workers.append(self._worker())
+                    self._await("Stable")
+                self._await("Stable", members=3)
+                learner.kill()
+                learner, hit["learner"] = site.learner(), 1
+
+                workers[0].process.send_signal(signal.SIGSTOP)
+                self._await("Stable", members=2)
+                workers[0].process.send_signal(signal.SIGCONT)
+                self._await("Stable", members=3)
+                workers.pop().stop()
+            return self._feed.audit(hit, lambda: self._settle(workers, learner))
+
+    def _settle(self, workers: list[Run], learner: Run) -> None:
+        self._site.settle(*workers, learner=learner)
+
+    def _worker(self) -> Run:
+        return self._site.worker(command=COMMAND, env=self._env)
+
+    def _group(self) -> tuple[str, int]:
+        with closing(self._site.admin()) as admin:
+            (found,) = admin.describe_groups([self._site.group]).values()
+        return found["group_state"], len(found["members"])
+
+    def _await(self, state: str, members: int | None = None) -> None:
+        def reached() -> bool:
+            now, count = self._group()
+            return state in now and members in (None, count)
+
+        until(reached, f"the group to be in {state}")
+
+    @contextmanager
+    def _load(self, seconds: float) -> Iterator[None]:
+        done, burst = Event(), int(0.8 * len(self._feed) * _BURST_EVERY_S / seconds)
+
+        def send() -> None:
+            while not done.wait(_BURST_EVERY_S):
+                self._feed.send(burst)
+
+        with ThreadPoolExecutor(1) as pool:
+            sending = pool.submit(send)
+            try:
+                yield
+            finally:
+                done.set()
+        sending.result()

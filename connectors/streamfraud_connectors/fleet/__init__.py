@@ -1,0 +1,1 @@
+"""A fleet on Kafka: its topics, its workers and its learner."""

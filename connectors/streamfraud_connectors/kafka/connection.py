@@ -1,0 +1,94 @@
+"""A link, and the questions about offsets and topics that are asked beside it."""
+
+import time
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack, suppress
+from typing import Any
+
+from kafka import TopicPartition, errors
+
+from streamfraud.ports import Offsets
+from streamfraud_connectors.kafka.clients import Clients
+from streamfraud_connectors.kafka.link import Link, Mark, place
+from streamfraud_connectors.kafka.python_link import PythonLink
+
+_ENDS_TIMEOUT_MS = 1000
+_LEADER_TRIES = 20
+_SWEEP_S = 10  # A broker looks this often for transactions that have timed out.
+
+
+class Connection:
+    """A `member` of the group has this transactional id of its own. Otherwise it is the group's."""
+
+    def __init__(self, clients: Clients, group: str, member: str | None = None) -> None:
+        self._clients, self._group = clients, group
+        with ExitStack() as stack:
+            self.admin = clients.admin()
+            stack.callback(clients.close, self.admin)
+            self._prober = clients.consumer(group)  # Not queued behind a waiting fetch.
+            stack.callback(clients.close, self._prober)
+            self.link = _open_link(clients, group, member)
+            stack.callback(self.link.close)
+            self.close = stack.pop_all().close
+
+    def marks(self, timeout_s: float | None = None, group: str = "") -> dict[str, Mark]:
+        """The group's offsets, whatever transactions are still open."""
+        group = group or self._group
+        found = self._clients.within(lambda: self.admin.list_group_offsets(group), timeout_s)
+        return {
+            f"{topic}/{number}": _mark(mark)
+            for (topic, number), mark in found.get(group, {}).items()
+            if mark.offset >= 0
+        }
+
+    def settled(self, names: Iterable[str]) -> dict[str, Mark]:
+        """The group's offsets, once every transaction that touches them has ended."""
+        found = self._clients.within(
+            lambda: {n: self._prober.committed(tp, True) for n, tp in _places(names).items()},
+            self._clients.timeout_ms / 1000 + _SWEEP_S,
+        )
+        return {name: _mark(mark) for name, mark in found.items() if mark and mark.offset >= 0}
+
+    def retained(self, names: list[str]) -> dict[str, range]:
+        """The offsets from which each partition can be read."""
+        firsts = self._clients.within(lambda: _offsets(self._prober.beginning_offsets, names))
+        ends = self._clients.within(lambda: _offsets(self._prober.end_offsets, names))
+        return {name: range(firsts[name], ends[name] + 1) for name in names}
+
+    def ends(self, names: Iterable[str]) -> Offsets:
+        """Empty if the broker does not answer at once."""
+        try:
+            return _offsets(self._prober.end_offsets, names, _ENDS_TIMEOUT_MS)
+        except errors.KafkaError:
+            return {}
+
+    def has_members(self) -> bool:
+        found = self._clients.within(lambda: self.admin.describe_groups([self._group]))
+        return bool(found[self._group]["members"])
+
+
+def _open_link(clients: Clients, group: str, member: str | None) -> Link:
+    if clients.settings.client == "confluent-kafka":
+        from streamfraud_connectors.kafka.confluent_link import ConfluentLink
+
+        return ConfluentLink(clients, group, member)
+    return PythonLink(clients, group, member)
+
+
+def _mark(committed: Any) -> Mark:
+    # confluent-kafka stores a note with its C string's terminator.
+    return Mark(committed.offset, (committed.metadata or "").removesuffix("\0"))
+
+
+def _offsets(ask: Callable[..., Any], names: Iterable[str], *timeout_ms: int) -> Offsets:
+    places = _places(names)
+    for _ in range(_LEADER_TRIES):
+        with suppress(KeyError):  # kafka-python's answer until it knows each partition's leader.
+            found = ask([*places.values()], *timeout_ms)
+            return {name: found[tp] for name, tp in places.items()}
+        time.sleep(_ENDS_TIMEOUT_MS / 1000 / _LEADER_TRIES)
+    raise errors.LeaderNotAvailableError
+
+
+def _places(names: Iterable[str]) -> dict[str, TopicPartition]:
+    return {name: TopicPartition(*place(name)) for name in names}

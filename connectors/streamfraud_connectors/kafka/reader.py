@@ -1,0 +1,59 @@
+"""Decodes polled records, and sets aside those that cannot be used."""
+
+import time
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any
+
+import pyarrow as pa
+
+from streamfraud.compiled import Array
+from streamfraud.events import keyed
+from streamfraud.intake import Intake, Problems
+from streamfraud.ports import DeadLetter
+from streamfraud.settings import Settings
+from streamfraud_connectors.kafka.link import Polled
+from streamfraud_connectors.records import Decoder
+
+
+@dataclass(frozen=True)
+class Reader:
+    """Turns record values into clean rows. A null value is a tombstone: no row, and no problem."""
+
+    intake: Intake
+    _transactions: Decoder
+    _labels: Decoder
+
+    @classmethod
+    def of(cls, settings: Settings, secret: str) -> "Reader":
+        intake, limits = Intake(settings, secret), settings.limits
+        labels = Decoder(["id", "fraud", "time"], limits, required=["id", "fraud"])
+        return cls(intake, Decoder(intake.columns, limits), labels)
+
+    def transactions(self, values: list[bytes | None]) -> tuple[pa.Table, Problems]:
+        problems = Problems()
+        raw = self._transactions.decode([value or b"" for value in values], problems)
+        return self.intake.clean(raw, time.time_ns() // 1000, problems), problems
+
+    def labels(self, values: list[bytes | None]) -> tuple[Array, Problems]:
+        problems = Problems()
+        raw = self._labels.decode([value or b"" for value in values], problems)
+        return keyed(self.intake.labels(raw, time.time_ns() // 1000, problems)), problems
+
+
+def joined(polled: Polled, field: str) -> list[Any]:
+    return list(chain.from_iterable(getattr(records, field) for records in polled.values()))
+
+
+def set_aside(polled: Polled, problems: Problems) -> dict[tuple[str, int], DeadLetter | None]:
+    """By partition and offset, each rejected record's dead letter, or `None` for a tombstone."""
+    unusable: dict[tuple[str, int], DeadLetter | None] = {}
+    start = 0
+    for name, (keys, values, offsets, _) in polled.items():
+        for row in sorted(problems.keys() & range(start, start + len(values)) if problems else ()):
+            at, reason = row - start, problems[row]
+            key, value, offset = keys[at], values[at], offsets[at]
+            letter = None if value is None else DeadLetter(name, offset, key, value, reason)
+            unusable[name, offset] = letter
+        start += len(values)
+    return unusable

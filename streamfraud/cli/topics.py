@@ -1,0 +1,42 @@
+"""`streamfraud topics`."""
+
+import time
+from pathlib import Path
+
+from streamfraud.cli.terminal import print_table, results, spell
+from streamfraud.errors import UserError
+from streamfraud.ports import StreamError
+from streamfraud_connectors.config import Secrets, read_settings
+from streamfraud_connectors.fleet.founding import found
+from streamfraud_connectors.fleet.topics import FleetTopics
+from streamfraud_connectors.kafka.clients import Clients
+
+_RETRY_S = 0.5
+
+
+def topics(config: Path) -> None:
+    settings, secrets = read_settings(config), Secrets()
+    clients = Clients(settings.kafka, secrets)
+    deadline_s = time.monotonic() + clients.timeout_ms / 1000
+    while True:
+        try:
+            made, charter = found(settings, clients, secrets.reveal("secret"))
+            break
+        except StreamError as error:  # A new broker takes a moment to choose its coordinators.
+            if time.monotonic() > deadline_s:
+                raise UserError(str(error)) from None
+            time.sleep(_RETRY_S)
+    print_table(
+        ["Topic", "Partitions", "Cleanup", "Made now"],
+        (
+            [name, plan.partitions, plan.configs["cleanup.policy"], "yes" if name in made else "no"]
+            for name, plan in FleetTopics(settings).plans.items()
+        ),
+    )
+    if charter is None:
+        results.print("\nThe fleet was already set up.")
+    elif charter.seeded_rows:
+        path = spell(settings.workspace.path)
+        results.print(f"\nSeeded the fleet from {path}. Give that workspace to the learner.")
+    else:
+        results.print("\nThe fleet is set up, with no history: there was no workspace to seed it.")

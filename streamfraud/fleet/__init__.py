@@ -1,0 +1,1 @@
+"""The scorer, spread over keyed stages. docs/fleet.md has the picture."""

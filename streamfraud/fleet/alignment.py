@@ -1,0 +1,27 @@
+"""Keeps the partitions of a backlog abreast in event time, though different workers read them."""
+
+from typing import NamedTuple
+
+from streamfraud.settings import Settings
+
+_BACKLOG = 10  # Offsets. A partition that keeps up still has a few records and markers unread.
+_SLACK_OF_SPAN = 64
+
+
+class Standing(NamedTuple):
+    """How many offsets are uncommitted, and the event time that the committed ones reach."""
+
+    lag: int
+    time: int
+
+    @property
+    def is_behind(self) -> bool:
+        return self.lag > _BACKLOG
+
+
+def too_far_ahead(standings: dict[str, Standing], settings: Settings) -> set[str]:
+    """Those that should wait. The hindmost of those with a backlog never does."""
+    times = [standing.time for standing in standings.values() if standing.is_behind]
+    slack = settings.features.spans[0] // _SLACK_OF_SPAN
+    limit = min(times, default=float("inf")) + slack
+    return {name for name, standing in standings.items() if standing.time > limit}

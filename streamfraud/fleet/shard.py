@@ -1,0 +1,102 @@
+"""One partition of one stage. Its state is a function of that partition's log alone."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from streamfraud.compiled import Array
+from streamfraud.durations import NEVER
+from streamfraud.events import Outcomes
+from streamfraud.features.stages import Batch, history_stages
+from streamfraud.features.state import KeyedState
+from streamfraud.fleet import parcels
+from streamfraud.fleet.parcels import OUTCOMES, TRANSACTIONS, Parcel
+from streamfraud.fleet.stages import Stage
+from streamfraud.settings import Settings
+
+RECENT_IDS = "recent ids"
+
+
+class Shard:
+    """`offset` is how far the log has been folded in, and `clock` the newest time seen there."""
+
+    def __init__(self, settings: Settings, stage: Stage) -> None:
+        self.stage, self.offset, self.clock, self._duplicates = stage, 0, NEVER, 0
+        self._history = None if stage.history is None else history_stages(settings)[stage.history]
+        self._horizon, self._waiting = settings.limits.duplicate_horizon, list[pa.Table]()
+        self.tables = dict(self._history.tables) if self._history else {}
+        if stage.number == 0:
+            limit = 4 * settings.limits.entities
+            self.tables[RECENT_IDS] = KeyedState(np.empty((0, 0)), 1, self._horizon, limit)
+
+    def advance(self, values: Sequence[bytes | None], offset: int) -> Parcel | None:
+        """Fold in the records before `offset`. Returns their transactions, with our columns."""
+        arrivals, count = [], 0
+        after = [0] * len(self._waiting)  # How many transactions each table of outcomes follows.
+        for table in (parcels.unpack(value, TRANSACTIONS, OUTCOMES) for value in values):
+            if parcels.kind_of(table) == OUTCOMES:
+                self._waiting.append(table)
+                after.append(count)
+            else:
+                arrivals.append(table)
+                count += len(table)
+        self.offset = offset
+        if not arrivals:
+            return None
+
+        parcel, start = Parcel.of(arrivals), self.clock
+        clock = np.maximum.accumulate(parcel.transactions.time).clip(start)
+        self.clock = int(clock[-1])
+        outcomes = self._due(clock, after, parcel.transactions.keys[:0])
+        if self.stage.number == 0 and not (new := self._is_new(parcel, clock, start)).all():
+            parcel, clock = parcel.take(np.flatnonzero(new)), clock[new]
+            outcomes.before[:] = np.append(0, new.cumsum())[outcomes.before]
+            self._duplicates += count - len(clock)
+        if self._history is None:
+            return parcel
+        columns = self._history.roll(Batch(parcel.transactions, clock, outcomes, start))
+        histories = np.hstack([parcel.histories, columns])
+        return Parcel(parcel.transactions, parcel.produced_ms, histories)
+
+    def take_counts(self) -> Counter[str]:
+        """What has been dropped or evicted since the last call."""
+        counts, self._duplicates = Counter(duplicates=self._duplicates), 0
+        for table in self.tables.values():
+            counts["keys evicted"] += table.take_evicted()
+        return counts
+
+    def state(self) -> dict[str, Any]:
+        waiting = [pa.concat_tables(self._waiting).combine_chunks()] if self._waiting else []
+        tables = {name: table.state() for name, table in self.tables.items()}
+        return {"offset": self.offset, "clock": self.clock, "waiting": waiting, "tables": tables}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self.offset, self.clock, self._waiting = state["offset"], state["clock"], state["waiting"]
+        for name, table in self.tables.items():
+            table.restore(state["tables"][name])
+
+    def _due(self, clock: Array, after: list[int], no_keys: Array) -> Outcomes:
+        """An outcome waits for a transaction as late as itself, so no score sees the future."""
+        if not self._waiting:
+            none = np.empty(0, np.int64)
+            return Outcomes(none, none, none, no_keys, none, none, none)
+        sizes = [len(table) for table in self._waiting]
+        o = parcels.outcomes_of(self._waiting, np.repeat(np.array(after, np.int64), sizes))
+        before = np.maximum.accumulate(np.maximum(o.before, clock.searchsorted(o.clock)))
+        due = int(before.searchsorted(len(clock)))
+        rest = pa.concat_tables(self._waiting).slice(due)
+        self._waiting = [rest] if len(rest) else []
+        return Outcomes(
+            *(f[:due] for f in (before, o.clock, o.time, o.keys, o.was, o.since, o.now))
+        )
+
+    def _is_new(self, parcel: Parcel, clock: Array, start: int) -> Array:
+        seen = self.tables[RECENT_IDS]
+        slots, new = seen.slots(parcel.transactions.key, start), np.zeros(len(clock), bool)
+        new[np.unique(slots, return_index=True)[1]] = True
+        new &= seen.marks[slots, 0] < clock - self._horizon
+        seen.marks[slots[new], 0] = clock[new]
+        return new

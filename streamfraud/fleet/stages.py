@@ -1,0 +1,39 @@
+"""The stages that a transaction passes through, and its partition at each."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from streamfraud.compiled import Array
+from streamfraud.features.stages import PLACING_BIT
+from streamfraud.settings import Settings
+
+
+@dataclass(frozen=True)
+class Stage:
+    """`history` is its place among the scorer's stages, and `entity` the key that it goes by."""
+
+    number: int
+    partitions: int
+    history: int | None = None
+    entity: int | None = None
+
+    def partition_of(self, keys: Array) -> Array:
+        return (keys >> np.uint64(PLACING_BIT)).astype(np.int64) % self.partitions
+
+    def place(self, id_keys: Array, keys: Array) -> Array:
+        """Each row's partition. One that lacks the entity goes by its id."""
+        ours = id_keys if self.entity is None else keys[:, self.entity]
+        return self.partition_of(np.where(ours == 0, id_keys, ours))
+
+
+def stages(settings: Settings) -> list[Stage]:
+    """The first also drops repeated ids, and the last also scores.
+
+    Nominal values need the whole traffic's sums, and a row has many, so their stage is not divided.
+    """
+    entities, partitions = len(settings.fields.entities), settings.fleet.partitions
+    chain = [Stage(at, partitions, at, at) for at in range(entities)] or [Stage(0, partitions)]
+    if settings.fields.categorical:
+        chain += [Stage(len(chain), 1, entities), Stage(len(chain) + 1, partitions)]
+    return chain

@@ -1,0 +1,71 @@
+"""What a worker does with the records of the partitions that it holds."""
+
+from collections import Counter
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import pyarrow as pa
+from msgspec import structs
+
+from streamfraud.compiled import Array
+from streamfraud.durations import NEVER
+from streamfraud.events import Transactions
+from streamfraud.fleet.parcels import Parcel, Post, scored_records
+from streamfraud.fleet.shard import Shard
+from streamfraud.fleet.stages import stages
+from streamfraud.scorer import Scorer
+from streamfraud.settings import Settings
+from streamfraud.training.model import Model
+
+
+@dataclass
+class Turn:
+    """What one poll comes to. `scored` is for the learner. All of it commits together."""
+
+    posts: list[Post] = field(default_factory=list)
+    decisions: pa.Table | None = None
+    scored: list[bytes] = field(default_factory=list)
+    produced_ms: Array = field(default_factory=lambda: np.empty(0))
+    counts: Counter[str] = field(default_factory=Counter)
+
+
+class Worker:
+    def __init__(self, settings: Settings) -> None:
+        self.stages, self._scorer, self._clock = stages(settings), Scorer(settings), NEVER
+
+    def promote(self, model: Model, partitions: int) -> None:
+        """An alert budget is shared out by how many `partitions` of the last stage are ours."""
+        if budget := model.card.budget:
+            share = budget.per_day * partitions / self.stages[-1].partitions
+            card = structs.replace(model.card, budget=structs.replace(budget, per_day=share))
+            model = replace(model, card=card)
+        self._scorer.champion = model
+
+    def turn(
+        self,
+        fresh: tuple[Transactions, Array] | None,
+        arrived: list[tuple[Shard, list[bytes | None], int]],
+    ) -> Turn:
+        """Move each row on by one stage. `fresh` rows come from the input, with their times."""
+        turn, leaving = Turn(), [list[Parcel]() for _ in self.stages]
+        if fresh:
+            parcel = Parcel(*fresh, np.empty((len(fresh[0]), 0), np.float32))
+            turn.posts += parcel.posts(self.stages[0])
+        for shard, values, offset in arrived:
+            if (passed := shard.advance(values, offset)) and len(passed.transactions):
+                leaving[shard.stage.number].append(passed)
+            turn.counts += shard.take_counts()
+        for stage, parts in zip(self.stages[1:], leaving, strict=False):
+            turn.posts += Parcel.join(parts).posts(stage) if parts else ()
+        if leaving[-1]:
+            self._decide(Parcel.join(leaving[-1]), turn)
+        return turn
+
+    def _decide(self, parcel: Parcel, turn: Turn) -> None:
+        parcel = parcel.take(np.argsort(parcel.transactions.time, stable=True))
+        transactions, turn.produced_ms = parcel.transactions, parcel.produced_ms
+        clock = transactions.time.clip(self._clock)
+        rows, self._clock = self._scorer.rows(transactions, [parcel.histories]), int(clock[-1])
+        turn.decisions = served = self._scorer.decide(transactions, clock, rows)
+        turn.scored = scored_records(transactions, served)
+        turn.counts.update(decisions=len(served), alerts=int(served["alert"].to_numpy().sum()))

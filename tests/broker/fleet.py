@@ -1,0 +1,54 @@
+"""A deployment that runs as a fleet."""
+
+from contextlib import closing
+
+from kafka import TopicPartition
+
+from streamfraud_connectors.config import read_settings
+from streamfraud_connectors.fleet.topics import FleetTopics
+from tests.broker.deployment import Deployment
+from tests.broker.server import until
+from tests.command import streamfraud
+
+
+class Fleet(Deployment):
+    @property
+    def own(self):
+        return FleetTopics(read_settings(self.config))
+
+    def found(self):
+        return streamfraud("topics", "--config", self.config).stdout
+
+    def worker(self, **options):
+        return self.start("--role", "worker", **options)
+
+    def learner(self, **options):
+        return self.start("--role", "learner", **options)
+
+    def settle(self, *workers, learner=None):
+        """Wait until what has been sent has passed every stage, and the learner if there is one."""
+        own = self.own
+        path = [self.topics["transactions"], *(own.log(stage.number) for stage in own.stages)]
+        readers = [(self.group, topic) for topic in path]
+        if learner:
+            readers += [(own.learner_group, topic) for topic in (own.scored, self.topics["labels"])]
+        with closing(self._consumer()) as consumer, closing(self.admin()) as admin:
+
+            def is_read(group, topic):
+                for process in filter(None, [*workers, learner]):
+                    process.assert_running()
+                marks = admin.list_group_offsets(group)[group]
+                places = [TopicPartition(topic, n) for n in consumer.partitions_for_topic(topic)]
+                consumer.assign(places)
+                for place in places:
+                    consumer.seek(place, max(marks[place].offset, 0) if place in marks else 0)
+                ends = admin.list_partition_offsets(dict.fromkeys(places, -1))
+                while any(consumer.position(place) < ends[place].offset for place in places):
+                    if consumer.poll(50):
+                        return False
+                return True
+
+            for reader in readers:
+                until(
+                    lambda reader=reader: is_read(*reader), f"{reader[1]} to be read", every_s=0.2
+                )
