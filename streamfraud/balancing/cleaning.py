@@ -12,6 +12,8 @@ import numpy as np
 from streamfraud.balancing.neighbours import Space
 from streamfraud.compiled import Array
 
+_GROUP = 512
+
 
 @dataclass(frozen=True)
 class TrainingSet:
@@ -78,8 +80,15 @@ class TrainingSet:
     @cached_property
     def _contradicted_legitimate(self) -> Array:
         rows = self.legitimate if len(self.frauds) > 1 else self.legitimate[:0]
-        rival, distance = (column[rows, 1] for column in self.nearest_frauds)
-        return rows[self.space.outnumbered(rows, rows, rival, distance, 2)]
+        rivals, distances = self.nearest_frauds
+
+        def outnumbered(some: Array, among: Array) -> Array:
+            return some[self.space.outnumbered(some, among, rivals[some, 1], distances[some, 1], 2)]
+
+        # Rows with the same nearest frauds lie close, so most find two nearer rows in their group.
+        alike = rows[np.lexsort(rivals[rows].T[::-1])]
+        groups = np.array_split(alike, len(rows) // _GROUP + 1)
+        return outnumbered(np.concatenate([outnumbered(group, group) for group in groups]), rows)
 
     def _is_legitimate(self, neighbours: Array) -> Array:
         return (neighbours >= 0) & ~self.fraud[neighbours]
