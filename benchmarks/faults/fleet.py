@@ -16,7 +16,7 @@ from benchmarks.faults.feed import Audit, Feed
 from benchmarks.faults.victim import COMMAND
 from tests.broker.deployment import Run
 from tests.broker.fleet import Fleet
-from tests.broker.server import Broker, until
+from tests.broker.server import Broker
 from tests.daemon import payments
 
 _SECONDS_PER_KILL, _OTHER_SECONDS = 8, 30  # About how long a trial lasts, to pace its load.
@@ -45,20 +45,20 @@ class FleetTrial:
             with self._load(_OTHER_SECONDS + _SECONDS_PER_KILL * kills):
                 workers += [self._worker(), self._worker()]
                 for _ in range(kills):
-                    self._await("Rebalance")
+                    site.reaches("Rebalance")
                     time.sleep(rng.uniform(0, 0.5))
-                    hit["rebalance" if "Rebalance" in self._group()[0] else "rebuild"] += 1
+                    hit["rebalance" if "Rebalance" in site.state()[0] else "rebuild"] += 1
                     workers.pop(rng.integers(len(workers))).kill()
                     workers.append(self._worker())
-                    self._await("Stable")
-                self._await("Stable", members=3)
+                    site.reaches("Stable")
+                site.reaches("Stable", members=3)
                 learner.kill()
                 learner, hit["learner"] = site.learner(), 1
 
                 workers[0].process.send_signal(signal.SIGSTOP)
-                self._await("Stable", members=2)
+                site.reaches("Stable", members=2)
                 workers[0].process.send_signal(signal.SIGCONT)
-                self._await("Stable", members=3)
+                site.reaches("Stable", members=3)
                 workers.pop().stop()
             return self._feed.audit(hit, lambda: self._settle(workers, learner))
 
@@ -67,18 +67,6 @@ class FleetTrial:
 
     def _worker(self) -> Run:
         return self._site.worker(command=COMMAND, env=self._env)
-
-    def _group(self) -> tuple[str, int]:
-        with closing(self._site.admin()) as admin:
-            (found,) = admin.describe_groups([self._site.group]).values()
-        return found["group_state"], len(found["members"])
-
-    def _await(self, state: str, members: int | None = None) -> None:
-        def reached() -> bool:
-            now, count = self._group()
-            return state in now and members in (None, count)
-
-        until(reached, f"the group to be in {state}")
 
     @contextmanager
     def _load(self, seconds: float) -> Iterator[None]:

@@ -1,12 +1,23 @@
-"""python -m benchmarks.speed: each kernel beside its peer. See docs/speed.md."""
+"""python -m benchmarks.speed [PART...]: each piece of work beside its peer. See docs/speed.md."""
 
-from itertools import chain
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Annotated
 
+import typer
 from threadpoolctl import threadpool_limits
 
-from benchmarks.speed import kernels
-from benchmarks.tables import print_table
+from benchmarks.speed import daemon, engine, fleet, growth, kernels
 
-with threadpool_limits(1):
-    header = ["Work", "Ours", "Peer", "Theirs", "Times faster", "Aim"]
-    print_table("One thread, unless stated", header, chain(kernels.forests(), kernels.cleaning()))
+PARTS = {
+    part.__name__.rpartition(".")[2]: part for part in (kernels, engine, growth, daemon, fleet)
+}
+
+
+def main(parts: Annotated[list[str] | None, typer.Argument(help=" ".join(PARTS))] = None) -> None:
+    for name in parts or PARTS:
+        with TemporaryDirectory() as folder, threadpool_limits(1):
+            PARTS[name].measure(Path(folder))
+
+
+typer.run(main)

@@ -2,16 +2,21 @@
 
 from collections.abc import Iterator
 from functools import partial
+from itertools import chain
+from pathlib import Path
 
 import numpy as np
+import tl2cgen
 from imblearn import under_sampling
 from lightgbm import LGBMClassifier
 from sklearn.ensemble import BaggingClassifier, RandomForestClassifier
 from sklearn.preprocessing import scale
 
+from benchmarks.speed.export import compile_forest
 from benchmarks.speed.tables import Table, later_week, week, wide
-from benchmarks.speed.timing import line, seconds
+from benchmarks.speed.timing import line, print_lines, seconds
 from streamfraud import HellingerBaggingClassifier, StrategySampler
+from streamfraud.compiled import Array
 from streamfraud.durations import SECOND
 from streamfraud.events import Rows
 from streamfraud.settings import Settings
@@ -21,11 +26,15 @@ from streamfraud.training.window import Window
 Lines = Iterator[list[object]]
 
 
+def measure(folder: Path) -> None:
+    print_lines("Kernels", chain(_forests(folder), _cleaning()))
+
+
 def _fit(model: object, table: Table) -> float:
     return seconds(partial(model.fit, table.X, table.fraud))
 
 
-def forests() -> Lines:
+def _forests(folder: Path) -> Lines:
     """The two slowest peers fit 10 trees, and their time is multiplied by 10."""
     ours, forest = (
         HellingerBaggingClassifier(random_state=0),
@@ -56,12 +65,14 @@ def forests() -> Lines:
     ]:
         ours_s, peer_s = (seconds(partial(model.predict_proba, X)) for model in (ours, forest))
         yield line(name, ours_s, "Random forest", peer_s, target)
+    ours_s, compiled_s = _beside_tl2cgen(ours, later_week().X, folder)
+    yield line("Score a week", ours_s, "Our forest, by TL2cgen", compiled_s, 1)
     yield line(
         "Race and fit on the week", seconds(partial(_race, week())), "One forest's fit", forest_s, 1
     )
 
 
-def cleaning() -> Lines:
+def _cleaning() -> Lines:
     peers = {
         "tomek": under_sampling.TomekLinks(),
         "enn": under_sampling.EditedNearestNeighbours(sampling_strategy="all", kind_sel="mode"),
@@ -81,6 +92,14 @@ def cleaning() -> Lines:
             peer_s,
             100 if name == "cnn" else 25,
         )
+
+
+def _beside_tl2cgen(
+    ours: HellingerBaggingClassifier, X: Array, folder: Path
+) -> tuple[float, float]:
+    predictor, rows = compile_forest(ours, folder), tl2cgen.DMatrix(X, dtype="float64")
+    np.testing.assert_allclose(predictor.predict(rows).ravel(), ours.predict_proba(X)[:, 1])
+    return seconds(partial(ours.predict_proba, X)), seconds(partial(predictor.predict, rows))
 
 
 def _race(table: Table) -> None:

@@ -25,6 +25,19 @@ class Fleet(Deployment):
     def learner(self, **options):
         return self.start("--role", "learner", **options)
 
+    def state(self):
+        """The group's, and its number of members."""
+        with closing(self.admin()) as admin:
+            (found,) = admin.describe_groups([self.group]).values()
+        return found["group_state"], len(found["members"])
+
+    def reaches(self, state, members=None):
+        def reached():
+            now, count = self.state()
+            return state in now and members in (None, count)
+
+        until(reached, f"the group to be in {state}")
+
     def settle(self, *workers, learner=None):
         """Wait until what has been sent has passed every stage, and the learner if there is one."""
         own = self.own

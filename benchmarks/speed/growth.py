@@ -1,0 +1,44 @@
+"""Whole backtests at ten times the rows, the entities and the window."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from benchmarks.speed.timing import process
+from benchmarks.tables import print_table
+from streamfraud.simulator import CONFIG, Simulator
+from tests.broker.deployment import toml
+
+_DAYS, _PER_DAY = 30, 4000
+
+
+def measure(folder: Path) -> None:
+    def backtest(days: int = 1, per_day: int = 1, entities: int = 1) -> tuple[float, int]:
+        simulator, rng = Simulator(0, per_day * _PER_DAY, None), np.random.default_rng(0)
+        rows = pd.concat(map(simulator.day, range(days * _DAYS)))
+        for name in ("card", "terminal"):
+            rows[name] += rng.integers(entities, size=len(rows)).astype(str)
+        rows.to_parquet(folder / "rows.parquet", index=False)
+        keys = CONFIG | {"window": CONFIG["window"] | {"max_rows": 10**7}}
+        keys["training"] = keys["training"] | {"threads": 1}
+        (folder / "c.toml").write_text("".join(f"{k} = {toml(v)}\n" for k, v in keys.items()))
+        files = [folder / "rows.parquet", "--config", folder / "c.toml", "--out", folder / "out"]
+        return process("backtest", *files)
+
+    backtest()  # To compile.
+    runs = {
+        f"{_DAYS} days of {_PER_DAY:,}": backtest(),
+        "10 times the days": backtest(days=10),
+        "10 times the entities": backtest(entities=10),
+        "10 times the traffic, and so the window": backtest(per_day=10),
+    }
+    base_s, base_mib = next(iter(runs.values()))
+    print_table(
+        "Growth",
+        ["Backtest", "Seconds", "Times", "Peak MiB", "Times"],
+        (
+            [k, f"{s:.1f}", f"{s / base_s:.1f}", m, f"{m / base_mib:.1f}"]
+            for k, (s, m) in runs.items()
+        ),
+    )

@@ -1,0 +1,79 @@
+"""A trained workspace, the traffic that follows it, and fresh deployments to send that to."""
+
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+from confluent_kafka import Consumer, Producer, TopicPartition
+
+from streamfraud.simulator import CONFIG, Simulator
+from streamfraud_connectors.records import encode_rows, iso_times
+from tests.broker.deployment import Run, toml
+from tests.broker.fleet import Fleet
+from tests.broker.server import Broker
+from tests.command import streamfraud
+
+PARTITIONS = 4
+_PER_DAY, _HISTORY_DAYS = 40_000, 8
+NO_TRAINING = {"training": {"min_frauds": 10**9}}
+
+
+class Traffic:
+    """The load comes from librdkafka, which leaves the most of two cores to what is measured."""
+
+    def __init__(self, broker: Broker, folder: Path, days: int) -> None:
+        self._broker, self._folder, simulator = broker, folder, Simulator(0, _PER_DAY, None)
+        history, config = folder / "history.parquet", folder / "history.toml"
+        pd.concat(map(simulator.day, range(_HISTORY_DAYS))).to_parquet(history, index=False)
+        config.write_text("".join(f"{k} = {toml(v)}\n" for k, v in CONFIG.items()))
+        streamfraud("backtest", history, "--config", config, "--out", folder / "trained")
+
+        rows = pd.concat(map(simulator.day, range(_HISTORY_DAYS, _HISTORY_DAYS + days)))
+        table = pa.Table.from_pandas(rows.drop(columns="reported"), preserve_index=False)
+        fields = {name: table[name] for name in table.column_names if name != "fraud"}
+        self.records = encode_rows(fields | {"time": iso_times(table["time"])})
+        self.labels = [{"id": id, "fraud": True} for id in rows["id"][rows["fraud"]]]
+
+    @contextmanager
+    def site(self, **changes: Any) -> Iterator[Fleet]:
+        folder = self._folder / uuid.uuid4().hex
+        shutil.copytree(self._folder / "trained", folder / "workspace")
+        config = CONFIG | {name: CONFIG.get(name, {}) | keys for name, keys in changes.items()}
+        with closing(Fleet(self._broker, folder, config, PARTITIONS)) as site:
+            site.send("labels", self.labels)
+            yield site
+        shutil.rmtree(folder)
+
+    def producer(self, **options: Any) -> Producer:
+        return Producer({"bootstrap.servers": self._broker.address, **options})
+
+    def release(self, site: Fleet) -> None:
+        """Write the records in one transaction, so that they appear at once, as this returns."""
+        producer = self.producer(**{"transactional.id": "load", "queue.buffering.max.messages": 0})
+        producer.init_transactions()
+        producer.begin_transaction()
+        for at, record in enumerate(self.records):
+            producer.produce(site.topics["transactions"], record, None, at % PARTITIONS)
+        producer.commit_transaction()
+
+    def await_commit(self, site: Fleet, *runs: Run) -> None:
+        topic = site.topics["transactions"]
+        with closing(site.admin()) as admin:
+
+            def committed() -> bool:
+                marks = admin.list_group_offsets(site.group)[site.group].items()
+                return sum(m.offset for at, m in marks if at.topic == topic) >= len(self.records)
+
+            for run in runs:
+                run.until(committed, "the input to be read")
+
+    def decisions(self, site: Fleet) -> Consumer:
+        options = {"group.id": "watcher", "enable.auto.commit": False, "fetch.wait.max.ms": 100}
+        consumer = Consumer({"bootstrap.servers": self._broker.address, **options})
+        consumer.assign([TopicPartition(site.topics["scores"], n, 0) for n in range(PARTITIONS)])
+        return consumer
