@@ -1,5 +1,6 @@
 """The daemon's peer: a tuned kafka-python loop that only decodes, encodes and commits."""
 
+import gc
 import sys
 from pathlib import Path
 
@@ -28,6 +29,8 @@ def loop(config: Path) -> None:
     numbers = consumer.partitions_for_topic(kafka.transactions)
     consumer.assign([TopicPartition(kafka.transactions, number) for number in numbers])
     verdict = {"score": 0.000123456789012345, "alert": False, "model": 1, "reasons": []}
+    gc.freeze()
+    gc.set_threshold(500_000)
     print('{"event": "ready"}', flush=True)
     while True:
         if not (polled := consumer.poll(100, kafka.batch_records)):

@@ -1,20 +1,24 @@
 """JSON records to columns and back. Only the named fields are decoded."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from functools import cache
 from itertools import accumulate
+from operator import attrgetter
 from typing import Any
 
 import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from streamfraud.errors import UserError
 from streamfraud.events import DECISION
 from streamfraud.intake import Problems
 from streamfraud.settings import Limits
 
 _SCALAR = str | int | float | bool | None
 _STRING = re.compile(rb'"(?:[^"\\]|\\.)*+"?', re.DOTALL)
+_ESCAPED = re.compile(r'["\\\x00-\x1f]')  # msgspec cannot match a key with one.
 _DEPTH = {ord("["): 1, ord("{"): 1, ord("]"): -1, ord("}"): -1}
 _NOT_BRACKETS = bytes(set(range(256)) - set(_DEPTH))
 
@@ -41,11 +45,12 @@ class _Shape:
             kw_only=True,
             gc=False,
         )
-        self._blank = (None,) * len(kinds)
+        self._getters = [attrgetter(name) for name in self.type.__struct_fields__]
+        self._blank = self.type(**dict.fromkeys(self.type.__struct_fields__))
 
-    def columns(self, records: Sequence[Any]) -> dict[str, Sequence[Any]]:
-        rows = [self._blank if r is None else msgspec.structs.astuple(r) for r in records]
-        values: list[Any] = list(zip(*rows, strict=True)) or [()] * len(self._blank)
+    def columns(self, records: Sequence[Any]) -> dict[str, list[Any]]:
+        records = [self._blank if record is None else record for record in records]
+        values = [list(map(getter, records)) for getter in self._getters]
         columns = dict(zip(self._names, values, strict=False))
         for (outer, shape), nested in zip(self._inner.items(), values[len(columns) :], strict=True):
             for rest, column in shape.columns(nested).items():
@@ -56,6 +61,8 @@ class _Shape:
 
 class Decoder:
     def __init__(self, names: Sequence[str], limits: Limits, required: Sequence[str] = ()) -> None:
+        if odd := [name for name in names if _ESCAPED.search(name)]:
+            raise UserError(f"schema: {odd[0]!r} has a quote, a backslash or a control character")
         self._shape, self._limits = _Shape(names, required), limits
         self._decode = msgspec.json.Decoder(self._shape.type).decode
 
@@ -110,10 +117,17 @@ def encode_decisions(decisions: pa.Table) -> list[bytes]:
 
 def encode_rows(columns: dict[str, Any]) -> list[bytes]:
     """One JSON object per row. A column named `a.b` becomes b inside a."""
-    return [msgspec.json.encode(record) for record in _objects(columns)]
+    return list(map(msgspec.json.Encoder().encode, _objects(columns)))
 
 
-def _objects(columns: dict[str, Any]) -> list[dict[str, Any]]:
+@cache
+def _object_type(*names: str) -> Any:
+    """A struct is made and encoded several times as fast as a dict."""
+    keys = {f"f{at}": name for at, name in enumerate(names)}
+    return msgspec.defstruct("Row", keys, rename=keys, gc=False)
+
+
+def _objects(columns: dict[str, Any]) -> Iterable[Any]:
     fields: dict[str, Any] = {}
     for name, column in columns.items():
         outer, _, rest = name.partition(".")
@@ -122,4 +136,4 @@ def _objects(columns: dict[str, Any]) -> list[dict[str, Any]]:
         else:
             fields[name] = column
     values = [_objects(f) if isinstance(f, dict) else f.to_pylist() for f in fields.values()]
-    return [dict(zip(fields, row, strict=True)) for row in zip(*values, strict=True)]
+    return map(_object_type(*fields), *values)

@@ -1,5 +1,6 @@
 """`streamfraud run`: a single daemon, or one process of a fleet."""
 
+import gc
 import logging
 from collections.abc import Callable
 from contextlib import closing
@@ -25,6 +26,8 @@ from streamfraud_connectors.workspace.shelf import FolderShelf
 
 log = logging.getLogger(__name__)
 
+_OBJECTS_PER_COLLECTION = 500_000
+
 
 def run(config: Path, role: str, port: int | None, accept_gap: bool, stop: Event) -> None:
     start_logging()
@@ -40,6 +43,9 @@ def run(config: Path, role: str, port: int | None, accept_gap: bool, stop: Event
         server = serve(exporter, metrics.host, metrics.port if port is None else port, spare)
         log.info("serving metrics", extra={"host": metrics.host, "port": server.server_port})
         warm_up(settings, FolderShelf(path))
+        # A batch is many short-lived objects. By default the collector takes a third of the time.
+        gc.freeze()
+        gc.set_threshold(_OBJECTS_PER_COLLECTION)
         return exporter
 
     def learn(workspace: Workspace, connect: Callable[[], Stream]) -> None:

@@ -44,7 +44,7 @@ class KeyedState:
     def _make_room(self, keys: Array, watermark: int) -> None:
         touched = self.marks[: len(self), TOUCHED]
         alive = np.flatnonzero(touched >= watermark - self._expiry)
-        incoming = len(np.setdiff1d(keys[keys != 0], self._index.keys[alive]))
+        incoming = len(np.unique(keys[(keys != 0) & ~np.isin(self._index.find(keys), alive)]))
         if len(alive) + incoming > self._limit:
             # Evicting an eighth at once spreads the cost of the copy over many new keys.
             spared = max(self._limit * 7 // 8 - len(keys), 0)

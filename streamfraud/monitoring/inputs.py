@@ -132,9 +132,7 @@ class InputMonitor:
     def _read(self, profile: Profile, dated: int, X: Array, weight: Array) -> Readings:
         index, missing = profile.compare(X, weight)
         moved = np.abs(missing - profile.missing)
-        if (
-            dated < self._start + self._filling
-        ):  # Entity histories drift by themselves as they fill.
+        if dated < self._start + self._filling:  # Histories drift by themselves as they fill.
             histories = slice(len(self.names) - len(self._layout.histories), None)
             index[histories] = moved[histories] = np.nan
         kinds = {

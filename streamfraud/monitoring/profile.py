@@ -58,9 +58,8 @@ class Profile:
         )
         index = ((q - p) * np.log(q / p)).sum(axis=1)
         enough = np.minimum(self.present, other.present) >= LEAST_ROWS
-        return np.where(enough, index, np.nan), other.missing + (
-            0 if len(X) >= LEAST_ROWS else np.nan
-        )
+        missing = np.where(len(X) >= LEAST_ROWS, other.missing, np.nan)
+        return np.where(enough, index, np.nan), missing
 
     def is_sound(self) -> bool:
         columns = len(self.present)

@@ -128,11 +128,8 @@ def _encode(
     for first in range(0, len(X), 64):  # A block of rows keeps one heap in the cache.
         last = first + 64 if first + 64 < len(X) else len(X)
         for feature in range(len(heaps)):
-            heap, start, count = (
-                heaps[feature],
-                starts[feature],
-                starts[feature + 1] - starts[feature],
-            )
+            heap, start = heaps[feature], starts[feature]
+            count = starts[feature + 1] - start
             for row in range(np.uint64(first), np.uint64(last)):
                 value, place, level = X[row, feature], 1, 1
                 while level < size:  # No branch depends on the value.

@@ -144,10 +144,8 @@ def _add_leaves(
         for output in range(len(sums)):
             out = sums[output, first:]
             for i in range(arrived >> 1):
-                value, rows = (
-                    values[np.uint64(leaves[np.uint64(2 * i)]), output],
-                    leaves[np.uint64(2 * i + 1)],
-                )
+                value = values[np.uint64(leaves[np.uint64(2 * i)]), output]
+                rows = leaves[np.uint64(2 * i + 1)]
                 while rows:
                     out[np.uint64(trailing_zeros(rows))] += value
                     rows &= rows - 1

@@ -41,9 +41,10 @@ def test_a_seeded_fleet_follows_one_learner_and_scores_without_it(deploy):
     decisions = site.decisions()
     assert sorted(row["id"] for row in decisions) == sorted(row["id"] for row in rows[3000:])
     assert None not in [row["score"] for row in decisions]
-    until(lambda: sum(w.metric("decisions_total") or 0 for w in workers) == 500, "the sums")
 
     site.settle(*workers, learner=(learner := site.learner()))
+    everyone = [*workers, learner]
+    until(lambda: sum(run.metric("decisions_total") or 0 for run in everyone) == 500, "the sums")
     offline = pd.DataFrame(rows).groupby("card").size()
     counts = site.features()[CARD_COUNT].groupby({row["id"]: row["card"] for row in rows}).max()
     assert counts.to_dict() == offline.to_dict()

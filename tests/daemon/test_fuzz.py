@@ -7,7 +7,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from streamfraud.errors import CorruptError
+from streamfraud.errors import CorruptError, UserError
 from streamfraud.events import Rows
 from streamfraud.training.model import Model
 from streamfraud_connectors.kafka.reader import Reader
@@ -91,3 +91,8 @@ def test_a_damaged_model_is_refused_or_scores_within_bounds(trained):
             fates["scored"] += 1
             assert np.all((scores >= 0) & (scores <= 1))
     assert fates["refused"] > 400 and fates["scored"] > 0
+
+
+def test_a_field_name_that_json_would_escape_is_refused_by_name():
+    with pytest.raises(UserError, match="has a quote"):
+        Reader.of(settings(schema={"amount": 'sum "due"'}), "")

@@ -45,7 +45,9 @@ def queries():
                 yield re.sub(r"\$__(rate_interval|range)", "1m", query)
 
 
-@pytest.mark.parametrize("arguments", ["check config prometheus.yml", "test rules rules.test.yml"])
+@pytest.mark.parametrize(
+    "arguments", ["check config prometheus.yml prometheus.fleet.yml", "test rules rules.test.yml"]
+)
 def test_promtool_passes_the_config_and_the_rules_unit_tests(arguments):
     code, output = promtool(*arguments.split(), cwd=DEPLOY / "prometheus")
     assert code == 0, output
@@ -66,11 +68,14 @@ def test_the_dashboards_are_what_the_sdk_builds():
         assert json.loads((DEPLOY / "grafana/dashboards" / name).read_text()) == json.loads(text)
 
 
-def test_the_compose_file_mounts_files_that_exist_and_publishes_on_loopback_only():
-    compose = yaml.safe_load((DEPLOY / "compose.yaml").read_text())
+@pytest.mark.parametrize("name", ["compose.yaml", "compose.fleet.yaml"])
+def test_a_compose_file_mounts_files_that_exist_and_publishes_on_loopback_only(name):
+    compose = yaml.safe_load((DEPLOY / name).read_text())
     for service in compose["services"].values():
         assert all(port.startswith("127.0.0.1:") for port in service.get("ports", []))
-        for source in (volume.split(":")[0] for volume in service["volumes"]):
+        for source in (
+            volume.split(":")[0] for volume in service.get("volumes", []) if ":" in volume
+        ):
             assert source in compose["volumes"] or (DEPLOY / source).exists()
     assert read_settings(DEPLOY / "simulated.toml").fields == Settings.parse(LIVE_CONFIG).fields
 
