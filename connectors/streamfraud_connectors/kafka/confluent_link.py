@@ -106,6 +106,15 @@ class ConfluentLink:
             return int(self._consumer.position(_partitions([name]))[0].offset)
 
     def transact(self, records: Iterable[Outgoing], marks: dict[str, Mark]) -> None:
+        """If the broker restarts, librdkafka can wait for ever, whatever timeout it was given."""
+        self._clients.within(lambda: self._transact(records, marks))
+
+    def close(self) -> None:
+        with suppress(KafkaException):
+            self._producer.purge(blocking=False)
+        self._clients.close(self._consumer)
+
+    def _transact(self, records: Iterable[Outgoing], marks: dict[str, Mark]) -> None:
         """Here the commit itself fails if a record was lost."""
         producer = self._producer
         with _translated():
@@ -119,11 +128,6 @@ class ConfluentLink:
                 offsets = [TopicPartition(*place(name), *mark) for name, mark in marks.items()]
                 producer.send_offsets_to_transaction(offsets, self._membership, self._timeout_s)
             producer.commit_transaction(self._timeout_s)
-
-    def close(self) -> None:
-        with suppress(KafkaException):
-            self._producer.purge(blocking=False)
-        self._clients.close(self._consumer)
 
 
 def _common(clients: Clients) -> dict[str, Any]:
