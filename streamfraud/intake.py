@@ -71,7 +71,9 @@ class Intake:
     def transactions(self, clean: pa.Table) -> Transactions:
         fields = self._fields
         columns = {name: clean[name].combine_chunks() for name in self.columns}
-        hashes = {name: hash_text(columns[name], key) for name, key in self._hash_keys.items()}
+        caseless = set(fields.categorical) - set(fields.entities.values())
+        texts = columns | {name: pc.utf8_lower(columns[name]) for name in caseless}
+        hashes = {name: hash_text(texts[name], key) for name, key in self._hash_keys.items()}
         for name in set(fields.categorical) & set(fields.entities.values()):
             columns[name] = pa.array(hashes[name], mask=hashes[name] == 0).cast(pa.string())
         numbers = [columns[name].to_numpy(zero_copy_only=False) for name in fields.numbers]

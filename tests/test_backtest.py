@@ -39,6 +39,14 @@ def test_neither_the_end_of_the_file_nor_the_batch_size_changes_a_decision(stead
     pd.testing.assert_frame_equal(shorter.decisions, steady.decisions[:kept], check_exact=True)
 
 
+def test_a_categorys_letter_case_changes_no_score(steady, tmp_path):
+    frame = steady.frame[:15_000].copy()
+    for name in steady.settings.fields.categorical:
+        frame.loc[::2, name] = frame[name].str.upper()
+    scores = Run(frame, steady.settings, tmp_path).decisions["score"]
+    assert scores.notna().any() and scores.equals(steady.decisions["score"][:15_000])
+
+
 def test_shuffled_labels_give_chance(tmp_path):
     frame = simulated(30)
     fraud = np.random.default_rng(0).permutation(frame["fraud"].to_numpy())

@@ -39,7 +39,7 @@ class Encoding:
         used[layout.weekday] &= days >= 14
         used[layout.hour] = days >= 2 or not np.delete(used, layout.hour).any()
         for values, *history in zip(window.rows.nominals, layout.shares, layout.rates, strict=True):
-            names, counts = pc.value_counts(values.drop_null()).flatten()
+            names, counts = pc.value_counts(pc.utf8_lower(values.drop_null())).flatten()
             commonest = np.argsort(-counts.to_numpy(), stable=True)[: MAX_BINS - 2]
             vocabularies.append(names.take(commonest))
             used[history] &= len(names) > _FEW_VALUES  # Trees learn a few values better by name.
@@ -53,7 +53,7 @@ class Encoding:
         X = np.empty((len(rows), len(self.nominal)), np.float32)
         X[:, : len(self.columns)] = rows.numbers.take(self.columns, axis=1)
         for at, (values, known) in enumerate(zip(rows.nominals, self.vocabularies, strict=True)):
-            codes = pc.index_in(values, known).fill_null(len(known)).to_numpy()
+            codes = pc.index_in(pc.utf8_lower(values), known).fill_null(len(known)).to_numpy()
             missing = values.is_null().to_numpy(zero_copy_only=False)
             X[:, len(self.columns) + at] = np.where(missing, np.nan, codes)
         return X

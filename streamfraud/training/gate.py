@@ -9,6 +9,7 @@ from streamfraud.training.curve import Curve
 _LEAST_FRAUDS = 20
 _MARGIN = 0.02
 _RESAMPLES = 200
+_SURE = 0.975
 
 
 def judge(
@@ -27,4 +28,5 @@ def judge(
         return Gate(True, figures)
     draws = [both(weight * rng.exponential(size=len(weight))) for _ in range(_RESAMPLES)]
     behind = np.mean([ours < theirs - _MARGIN for ours, theirs in draws])
-    return Gate(bool(behind < 0.975), f"{figures}; clearly behind in {behind:.0%} of resamples")
+    share = f"over {_MARGIN} behind in {behind:.1%} of resamples, where {_SURE:.1%} rejects"
+    return Gate(bool(behind < _SURE), f"{figures}; {share}")

@@ -105,7 +105,7 @@ def test_a_clearly_worse_challenger_is_stored_but_not_promoted(steady, tmp_path)
     champion, crippled = models.champion(), configured(training={"min_leaf": 10**6})
     job = Job(crippled, 99, learner.watermark, "test", False, champion, None)
     models.add(job.run(learner.ledger))
-    assert "clearly behind" in models.cards[99].gate.reason
+    assert "behind in 100.0% of resamples" in models.cards[99].gate.reason
     assert models.champion() is champion
 
 
