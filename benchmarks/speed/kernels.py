@@ -1,6 +1,6 @@
 """Fitting, scoring, cleaning and racing, each beside its peer."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -14,7 +14,7 @@ from sklearn.preprocessing import scale
 
 from benchmarks.speed.export import compile_forest
 from benchmarks.speed.tables import Table, later_week, week, wide
-from benchmarks.speed.timing import line, print_lines, seconds
+from benchmarks.speed.timing import line, once, print_lines, seconds
 from streamfraud import HellingerBaggingClassifier, StrategySampler
 from streamfraud.compiled import Array
 from streamfraud.durations import SECOND
@@ -30,8 +30,8 @@ def measure(folder: Path) -> None:
     print_lines("Kernels", chain(_forests(folder), _cleaning()))
 
 
-def _fit(model: object, table: Table) -> float:
-    return seconds(partial(model.fit, table.X, table.fraud))
+def _fit(model: object, table: Table, timer: Callable[..., float] = seconds) -> float:
+    return timer(partial(model.fit, table.X, table.fraud))
 
 
 def _forests(folder: Path) -> Lines:
@@ -40,8 +40,9 @@ def _forests(folder: Path) -> Lines:
         HellingerBaggingClassifier(random_state=0),
         RandomForestClassifier(random_state=0),
     )
-    ours_s, forest_s, fit = _fit(ours, week()), _fit(forest, week()), "Fit on the week"
-    yield line(fit, ours_s, "scikit-learn's bagging", 10 * _fit(BaggingClassifier(), week()), 150)
+    ours_s, forest_s, fit = _fit(ours, week()), _fit(forest, week(), once), "Fit on the week"
+    bagging_s = 10 * _fit(BaggingClassifier(), week(), once)
+    yield line(fit, ours_s, "scikit-learn's bagging", bagging_s, 150)
     yield line(fit, ours_s, "Its random forest", forest_s, 30)
     yield line(fit, ours_s, "LightGBM", _fit(LGBMClassifier(n_jobs=1, verbose=-1), week()), 1)
     yield line(
@@ -56,7 +57,7 @@ def _forests(folder: Path) -> Lines:
         "Fit on the wide table",
         wide_s,
         "Random forest",
-        10 * _fit(RandomForestClassifier(10), wide()),
+        10 * _fit(RandomForestClassifier(10), wide(), once),
         10,
     )
     for name, X, target in [
@@ -82,9 +83,8 @@ def _cleaning() -> Lines:
     for name, peer in peers.items():
         table = week().head(10_000) if name == "cnn" else week()
         X, y = np.asarray(scale(table.X.astype(float))), table.fraud.astype(int)
-        ours_s, peer_s = (
-            seconds(partial(s.fit_resample, X, y)) for s in (StrategySampler(name), peer)
-        )
+        ours_s = seconds(partial(StrategySampler(name).fit_resample, X, y))
+        peer_s = once(partial(peer.fit_resample, X, y))
         yield line(
             f"`{name}` on {len(y):,} rows",
             ours_s,
@@ -97,7 +97,7 @@ def _cleaning() -> Lines:
 def _beside_tl2cgen(
     ours: HellingerBaggingClassifier, X: Array, folder: Path
 ) -> tuple[float, float]:
-    predictor, rows = compile_forest(ours, folder), tl2cgen.DMatrix(X, dtype="float64")
+    predictor, rows = compile_forest(ours, folder), tl2cgen.DMatrix(X.astype(np.float64))
     np.testing.assert_allclose(predictor.predict(rows).ravel(), ours.predict_proba(X)[:, 1])
     return seconds(partial(ours.predict_proba, X)), seconds(partial(predictor.predict, rows))
 

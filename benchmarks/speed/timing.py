@@ -14,23 +14,24 @@ import resource, subprocess, sys
 subprocess.run(sys.argv[1:], check=True, stdout=sys.stderr)
 print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
 """
-_ENOUGH_S = 2.0
+_ENOUGH_S = 5.0
 _LEAST_REPEATS, _MOST_REPEATS = 3, 2000
-_SLOW_S = 10.0  # Anything slower is timed once: neither warmth nor noise would show in it.
+
+
+def once(work: Callable[[], object]) -> float:
+    """Enough for a peer that takes tens of seconds, and compiles nothing."""
+    began = time.perf_counter()
+    work()
+    return time.perf_counter() - began
 
 
 def seconds(work: Callable[[], object]) -> float:
     """The median of the calls after the first."""
+    work()
     times: list[float] = []
-    while len(times) <= _LEAST_REPEATS or (
-        sum(times[1:]) < _ENOUGH_S and len(times) < _MOST_REPEATS
-    ):
-        began = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - began)
-        if times[0] > _SLOW_S:
-            return times[0]
-    return median(times[1:])
+    while len(times) < _LEAST_REPEATS or (sum(times) < _ENOUGH_S and len(times) < _MOST_REPEATS):
+        times.append(once(work))
+    return median(times)
 
 
 def line(work: str, ours_s: float, peer: str, peer_s: float, target: float) -> list[object]:
