@@ -1,5 +1,6 @@
 """A real, single-node Apache Kafka on loopback, started from its Maven jars."""
 
+import fcntl
 import hashlib
 import os
 import socket
@@ -48,8 +49,11 @@ def _run(*command, **options):
 
 
 def fetch_jars():
-    if not JARS.exists():
-        CACHE.mkdir(parents=True, exist_ok=True)
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with (CACHE / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # Test processes start together.
+        if JARS.exists():
+            return
         with TemporaryDirectory(dir=CACHE) as folder:
             goal = ["dependency:copy-dependencies", "-DincludeScope=runtime"]
             _run("mvn", "-q", "-B", "-f", POM, *goal, f"-DoutputDirectory={folder}/jars")
