@@ -62,7 +62,9 @@ def blobs(seed, rows=1000, apart=1):
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("estimator", TREES + OTHERS, ids=repr)
-def test_scikit_learns_checks_pass(estimator):
+def test_scikit_learns_checks_pass(estimator, monkeypatch):
+    for levels in ("_KEPT", "_ADDED"):  # The checks fit hundreds of times.
+        monkeypatch.setattr(f"streamfraud.library.wrapper.{levels}", [0.5])
     assert "failed" not in {result["status"] for result in check_estimator(estimator)}
 
 
