@@ -16,10 +16,10 @@ from benchmarks.faults.feed import Audit, Feed
 from benchmarks.faults.victim import COMMAND
 from tests.broker.deployment import Run
 from tests.broker.fleet import Fleet
-from tests.broker.server import Broker
+from tests.broker.server import Broker, until
 from tests.daemon import payments
 
-_SECONDS_PER_KILL, _OTHER_SECONDS = 8, 30  # About how long a trial lasts, to pace its load.
+_SECONDS_PER_KILL, _OTHER_SECONDS = 12, 30  # About how long a trial lasts, to pace its load.
 _BURST_EVERY_S = 0.5
 
 
@@ -45,12 +45,12 @@ class FleetTrial:
             with self._load(_OTHER_SECONDS + _SECONDS_PER_KILL * kills):
                 workers += [self._worker(), self._worker()]
                 for _ in range(kills):
-                    site.reaches("Rebalance")
+                    until(self._is_joining, "a worker to join")
                     time.sleep(rng.uniform(0, 0.5))
                     hit["rebalance" if "Rebalance" in site.state()[0] else "rebuild"] += 1
                     workers.pop(rng.integers(len(workers))).kill()
+                    site.reaches("Stable", members=2)
                     workers.append(self._worker())
-                    site.reaches("Stable")
                 site.reaches("Stable", members=3)
                 learner.kill()
                 learner, hit["learner"] = site.learner(), 1
@@ -61,6 +61,10 @@ class FleetTrial:
                 site.reaches("Stable", members=3)
                 workers.pop().stop()
             return self._feed.audit(hit, lambda: self._settle(workers, learner))
+
+    def _is_joining(self) -> bool:
+        state, members = self._site.state()
+        return "Rebalance" in state or members == 3
 
     def _settle(self, workers: list[Run], learner: Run) -> None:
         self._site.settle(*workers, learner=learner)

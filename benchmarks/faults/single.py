@@ -32,9 +32,10 @@ class SingleTrial:
 
     def run(self, kills: int, seed: int = 0, outages: bool = True) -> Audit:
         site, rng, hit = self._site, np.random.default_rng(seed), Counter[str]()
-        share = -(-len(self._feed) // (kills + 3 + 3 * outages))
+        first = len(self._feed) // 5  # Enough for a first model.
+        share = (len(self._feed) - first) // (kills + 1 + 3 * outages)
         with closing(site):
-            self._feed.send(2 * share)
+            self._feed.send(first)
             daemon = self._start()
             site.drain(daemon)
             daemon.wait_for("champion")
