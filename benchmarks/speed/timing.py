@@ -35,7 +35,8 @@ def seconds(work: Callable[[], object]) -> float:
 
 
 def line(work: str, ours_s: float, peer: str, peer_s: float, target: float) -> list[object]:
-    return [work, _spell(ours_s), peer, _spell(peer_s), f"{peer_s / ours_s:.3g}", f"{target:g}"]
+    ratio = float(f"{peer_s / ours_s:.3g}")
+    return [work, _spell(ours_s), peer, _spell(peer_s), f"{ratio:,g}", f"{target:g}"]
 
 
 def print_lines(title: str, lines: Iterable[list[object]]) -> None:
