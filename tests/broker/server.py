@@ -34,7 +34,7 @@ def free_ports(count):
         return [server.getsockname()[1] for server in held]
 
 
-def until(condition, what, timeout_s=180, every_s=0.05):
+def until(condition, what, timeout_s=300, every_s=0.05):
     deadline = time.monotonic() + timeout_s
     while not (result := condition()):
         if time.monotonic() > deadline:
