@@ -16,7 +16,7 @@ SECRETS = {
 def secured(site, protocol, **keys):
     broker = site.broker
     kafka = {"security_protocol": protocol, "bootstrap_servers": broker.listener(protocol)}
-    kafka |= {"sasl_username": USER, "ssl_cafile": broker.certificate, "timeout": "2s"}
+    kafka |= {"sasl_username": USER, "ssl_cafile": broker.certificate, "timeout": "4s"}
     kafka |= dict(zip(["ssl_certfile", "ssl_keyfile"], broker.client, strict=True))
     return site.configure("secured", kafka=kafka | keys)
 
