@@ -4,6 +4,7 @@ A reason for rejecting a row names the field and never the value, which may be a
 """
 
 import unicodedata
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
@@ -30,6 +31,7 @@ _LITERALS = {
     **dict.fromkeys(["True", "TRUE"], "true"),
     **dict.fromkeys(["False", "FALSE"], "false"),
 }
+_SPELT, _MEANT = pa.array(list(_LITERALS)), pa.array(list(_LITERALS.values()))
 _SPELLINGS = {
     **dict.fromkeys(["1", "true", "t", "yes", "y", "fraud", "fraudulent", "chargeback"], FRAUD),
     **dict.fromkeys(["0", "false", "f", "no", "n", "legit", "legitimate", "genuine"], LEGITIMATE),
@@ -108,7 +110,12 @@ class Intake:
 
     def times(self, column: pa.ChunkedArray, field: str, now: int, problems: Problems) -> Array:
         """Microseconds since the epoch, and NEVER where there is no time."""
-        if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
+        if is_text(column) and not self._fields.time_format:
+            with suppress(pa.ArrowInvalid):  # Arrow is far quicker, but reads all rows or none.
+                column = column.cast(TIME)
+        if column.type == TIME:
+            time = np.array(column.cast(pa.int64()).fill_null(NEVER))
+        elif pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
             time = self._from_moments(pd.DatetimeIndex(column.to_pandas()))
         else:
             counts, spelt_out = as_numbers(column)
@@ -135,7 +142,7 @@ class Intake:
 
     def _texts(self, column: pa.ChunkedArray, field: str, problems: Problems) -> pa.Array:
         values, limit = as_text(column), self._limits.text_bytes
-        too_long = pc.binary_length(values).fill_null(0).to_numpy() > limit
+        too_long = pc.binary_length(values).to_numpy(zero_copy_only=False) > limit
         problems.note(too_long, f"{field} is longer than limits.text_bytes ({limit})")
         if is_text(column) and field not in self._fields.categorical:
             rounded = _mask(pc.match_substring_regex(values, _ROUNDED))
@@ -180,12 +187,13 @@ def as_text(column: pa.ChunkedArray) -> pa.Array:
         digits = values.cast(pa.int64(), safe=False).cast(pa.string())
         return pc.if_else(whole, digits, values.cast(pa.string()))
     text = pc.utf8_trim_whitespace(values.cast(pa.string()))
-    if pc.any(pc.ends_with(text, ".0")).as_py():
+    if pc.ends_with(text, ".0").true_count:
         text = pc.replace_substring_regex(text, r"^(-?\d+)\.0$", r"\1")
     if pc.string_is_ascii(text).false_count:  # An accent may be a character of its own.
         text = pa.array([v and unicodedata.normalize("NFC", v) for v in text.to_pylist()])
-    literal = pc.index_in(text, pa.array(list(_LITERALS)))
-    return pc.if_else(literal.is_valid(), pa.array(list(_LITERALS.values())).take(literal), text)
+    if (literal := pc.index_in(text, _SPELT)).null_count < len(text):
+        text = pc.if_else(literal.is_valid(), _MEANT.take(literal), text)
+    return text
 
 
 def is_text(column: pa.ChunkedArray) -> bool:
@@ -218,4 +226,5 @@ def _is_gap(lowered: pa.Array) -> Array:
 
 
 def _mask(flags: pa.Array) -> Array:
-    return np.asarray(flags.fill_null(False).to_numpy(zero_copy_only=False))
+    flags = flags.fill_null(False) if flags.null_count else flags
+    return np.asarray(flags.to_numpy(zero_copy_only=False))

@@ -25,6 +25,7 @@ CLIENTS = ("kafka-python", "confluent-kafka")
 _BARE = [sys.executable, "-m", "benchmarks.speed.bare"]
 _RACING = {"training": {"every": "1h"}, "race": {"every": "1h"}}
 _RATE, _SECONDS, _SETTLING_S = 2000, 30, 5
+_BURST = 20  # Records sent at once. One by one, the sender would need a core of its own.
 _REPEATS = 3
 
 
@@ -72,21 +73,22 @@ def _timed_flow(traffic: Traffic, site: Fleet, daemon: Run) -> tuple[Array, Arra
     """When each record was due to be sent, and when a `read_committed` reader saw its decision."""
     records, producer = traffic.records[: _RATE * _SECONDS], traffic.producer(**{"linger.ms": 1})
     places = {msgspec.json.decode(record)["id"].encode(): at for at, record in enumerate(records)}
-    sent, seen = time.time() + 1 + np.arange(len(records)) / _RATE, np.zeros(len(records))
+    sent = time.time() + 1 + np.arange(len(records)) // _BURST * _BURST / _RATE
+    seen = np.zeros(len(records))
 
     def send() -> None:
         for at, record in enumerate(records):
-            time.sleep(max(sent[at] - time.time(), 0))
+            if (early_s := sent[at] - time.time()) > 0:
+                time.sleep(early_s)
             producer.produce(site.topics["transactions"], record, None, at % PARTITIONS)
         producer.flush()
 
     with ThreadPoolExecutor(1) as pool, closing(traffic.decisions(site)) as consumer:
         sending = pool.submit(send)
         while places:
-            if (message := consumer.poll(1)) is None:
-                daemon.assert_running()
-            else:
-                seen[places.pop(message.key())] = time.time()
+            daemon.assert_running()
+            messages = consumer.consume(1, 1) + consumer.consume(_RATE, 0)
+            seen[[places.pop(message.key()) for message in messages]] = time.time()
         sending.result()
     return sent, seen
 

@@ -20,6 +20,8 @@ ANY_CODE = 2**32 - 1
 
 _CACHED_CODES = 2**17  # A node with fewer keeps its whole rows in the processor's cache.
 
+_Run = tuple[int, int, int]  # A span of the bag, and 1 to add its rows or -1 to take them out.
+
 
 class Table(NamedTuple):
     """The same codes in C and in Fortran order. Feature f has `starts[f + 1] - starts[f]` bins."""
@@ -106,7 +108,7 @@ def _grow(
 ) -> int:
     histograms, counted, copies, marks, present, left, gains = scratch[:7]
     order, tests, offers, spare, stack = scratch[7:]
-    stack[0], waiting, count = 0, 1, 1
+    stack[0], waiting, count, every_feature = 0, 1, 1, max_features >= len(order)
     while waiting:
         waiting -= 1
         at = stack[waiting]
@@ -117,6 +119,8 @@ def _grow(
             continue
 
         codes = table.by_row if rows * len(order) < _CACHED_CODES else table.by_feature
+        if every_feature:
+            _recount_all(table, bag, counted[0], span, histograms)
         offered = 0
         for drawn in range(len(order)):
             seed = seed * 6364136223846793005 + 1442695040888963407  # Knuth's generator.
@@ -126,7 +130,7 @@ def _grow(
 
             column, nominal = codes[:, feature], table.nominal[feature]
             first, last = table.starts[feature], table.starts[feature + 1]
-            for label in range(len(span)):
+            for label in range(0 if every_feature else len(span)):
                 histogram = histograms[label, first:last]
                 _recount(column, bag, counted[feature, label], span[label], histogram, copies)
             if 2 * rows < last - first:
@@ -180,24 +184,30 @@ def _weigh(bag: Array, span: Array, totals: Array) -> tuple[int, float, bool]:
 
 
 @inner
-def _recount(
-    column: Array, bag: Array, counted: Array, span: Array, histogram: Array, copies: Array
-) -> None:
-    """Turn the histogram of the span `counted` into that of `span`, by the shorter way.
+def _changes(counted: Array, span: Array, histogram: Array, features: int) -> tuple[_Run, ...]:
+    """What turns the histogram of the span `counted` into that of `span`, by the shorter way.
 
     On skewed data most splits peel a few rows off a large node. Taking those out of an ancestor's
-    histogram is far less work than counting the rest.
+    histogram is far less work than clearing it and counting the rest.
     """
     first, last, start, stop = counted[0], counted[1], span[0], span[1]
     counted[0], counted[1] = start, stop
     staying = stop - start if first <= start and stop <= last else 0
-    if last - first > 2 * staying + (len(histogram) >> 4):
+    if (last - first - 2 * staying) * features > len(histogram) >> 4:
         for code in range(len(histogram)):
             histogram[code] = 0
         first = last = staying = 0
     before = first, last if last < start else start, -1
     after = first if first > stop else stop, last, -1
-    for at, end, sign in before, after, (start + staying, stop, 1):
+    return before, after, (start + staying, stop, 1)
+
+
+@inner
+def _recount(
+    column: Array, bag: Array, counted: Array, span: Array, histogram: Array, copies: Array
+) -> None:
+    """Bring one feature's histogram of one class to `span`."""
+    for at, end, sign in _changes(counted, span, histogram, 1):
         # Additions to one bin wait for each other, so a long run is spread over four copies.
         if end - at > 4 * len(histogram):
             while at + 4 <= end:
@@ -212,6 +222,19 @@ def _recount(
         for i in range(end - at):
             entry = bag[np.uint64(at + i)]
             histogram[column[np.uint32(entry)]] += sign * (entry >> 32)
+
+
+@inner
+def _recount_all(table: Table, bag: Array, counted: Array, span: Array, histograms: Array) -> None:
+    """The same for every feature and class. Going row by row is a third faster."""
+    for label in range(len(span)):
+        histogram = histograms[label]
+        for at, end, sign in _changes(counted[label], span[label], histogram, len(table.nominal)):
+            for i in range(end - at):
+                entry = bag[np.uint64(at + i)]
+                row, weight = table.by_row[np.uint32(entry)], sign * (entry >> 32)
+                for feature in range(len(row)):
+                    histogram[np.uint64(table.starts[feature] + row[feature])] += weight
 
 
 @inner
