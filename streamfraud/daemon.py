@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 
 _LONGEST_RETRY_S = 1800.0
 _CHORES_EVERY_S = 0.2
-_CHECKPOINT_SHARE = 0.1  # Of the time, at most: scoring waits, and a large state is slow to write.
+_CHECKPOINT_SHARE = 0.1  # Of the time, at most: scoring waits, and a large state is slow to copy.
 
 
 class Observer(Protocol):
@@ -58,8 +58,11 @@ class Daemon:
 
     def run(self, stop: Event, accept_gap: bool = False) -> None:
         def session() -> None:
-            with closing(self._connect()) as stream:
-                self._serve(stream, stop)
+            try:
+                with closing(self._connect()) as stream:
+                    self._serve(stream, stop)
+            finally:
+                self._store.await_checkpoint()
 
         self._accept_gap = accept_gap
         self._sessions.run(session, stop)
@@ -87,7 +90,7 @@ class Daemon:
             self._observer.served(served, delivery.produced_ms)
             due = self._store.wants_checkpoint or learner.ledger.is_full
             if due and (began_s := time.monotonic()) >= rested_at_s:
-                self._store.checkpoint(engine, position)
+                self._store.start_checkpoint(engine, position)
                 rested_at_s = began_s + (time.monotonic() - began_s) / _CHECKPOINT_SHARE
         self._observer.beat(ready=False)
         self._store.checkpoint(engine, position)

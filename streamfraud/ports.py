@@ -57,6 +57,11 @@ class Store(Protocol):
 
     def checkpoint(self, engine: Engine, position: Position) -> None: ...
 
+    def start_checkpoint(self, engine: Engine, position: Position) -> None:
+        """Copy the state, and write it while the engine goes on. A later call raises a failure."""
+
+    def await_checkpoint(self) -> None: ...
+
 
 @dataclass(frozen=True)
 class DeadLetter:

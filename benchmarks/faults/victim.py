@@ -20,7 +20,7 @@ PHASES = {
     "scoring": (Engine, "step", 4, 0.02),
     "journal": (Checkpoints, "journal", 4, 0.01),
     "commit": (KafkaStream, "commit", 4, 0.15),
-    "checkpoint": (Checkpoints, "checkpoint", 1, 0.03),
+    "checkpoint": (Checkpoints, "_write", 1, 0.03),
     "training": (SpawnedTrainer, "start", 1, 2.0),
     "recovery": (Checkpoints, "recover", 1, 0.1),
 }

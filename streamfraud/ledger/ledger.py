@@ -14,6 +14,7 @@ from streamfraud.ledger.log import Log, Shelf
 from streamfraud.settings import Settings
 
 UNSCORED = -1
+_SMALL_TABLE = 1024  # Below this many rows, a table's own weight counts, so it takes in the next.
 
 # `key` is the row's position plus 1. `time` ranks its labels. `since` is when its outcome last
 # changed, so that entity features can take it back from the right bucket.
@@ -69,6 +70,8 @@ class Ledger:
         alerts = np.where(scored, served["alert"].to_numpy(), UNSCORED)
         if len(served):
             self.rows.tail["alert"][-len(served) :] = alerts
+            if self._served and len(self._served[-1]) < _SMALL_TABLE:
+                served = pa.concat_tables([self._served.pop(), served]).combine_chunks()
             self._served.append(served)
         return alerts
 
@@ -109,8 +112,7 @@ class Ledger:
         for segment in self.rows.segments:
             if position < segment.stop:
                 return segment.first, self.shelf.table(f"{segment.name}.parquet")
-        self._served = [pa.concat_tables(self._served).combine_chunks()]
-        return self.rows.sealed, self._served[0]
+        return self.rows.sealed, pa.concat_tables(self._served)
 
     @property
     def is_full(self) -> bool:
@@ -136,7 +138,7 @@ class Ledger:
         return {
             "rows": self.rows.state(),
             "labels": self.labels.state(),
-            "served": [self.served(self.rows.sealed)[1]] if self._served else [],
+            "served": [pa.concat_tables(self._served)] if self._served else [],
             "frontier": self.frontier,
             "mature": self.mature,
         }

@@ -10,6 +10,8 @@ import pytest
 from streamfraud.errors import CorruptError, FatalError, UserError
 from streamfraud.ports import StreamError
 from streamfraud_connectors.workspace.folder import Workspace, for_backtest, for_daemon
+from streamfraud_connectors.workspace.shelf import FolderShelf
+from tests.broker.server import until
 from tests.daemon import payments
 from tests.daemon.payments import CARD_COUNT, DAY, payment
 from tests.daemon.rig import Killed, Rig
@@ -50,6 +52,36 @@ def test_a_full_disk_stops_the_daemon_and_loses_nothing(rig, sync, monkeypatch):
         patch.setattr(os, "fsync", on_call(sync, OSError(errno.ENOSPC, "full")))
         daemon.run()
     assert daemon.run().column(CARD_COUNT) == list(range(1, 101))
+
+
+def test_scoring_goes_on_beside_a_checkpoint_and_outlives_its_loss(rig, monkeypatch):
+    rows = [payment(n, n) for n in range(300)]
+    daemon = rig(**SMALL | {"workspace": {}, "ledger": {"segment_rows": 100}})
+    daemon.run().send(rows[:150] + rows[:5])  # The repeats are in a segment not yet written.
+
+    def never_written(*_):
+        until(lambda: daemon.offsets["transactions/0"] == 155, "scoring", 20)
+        raise Killed
+
+    with monkeypatch.context() as patch:
+        patch.setattr(FolderShelf, "flush", never_written)
+        daemon.run(killed=True)
+    assert len(daemon.decisions) == 150 and not list(daemon.path.glob("ledger/*"))
+    daemon.send(rows[150:170]).run(killed=True).send(rows[170:]).run()
+    assert daemon.column(CARD_COUNT) == list(range(1, 301))
+
+
+def test_a_checkpoint_holds_the_state_from_when_it_began(rig, monkeypatch):
+    daemon, flush = rig(**SMALL).run().send(ROWS[:50]), FolderShelf.flush
+
+    def late(shelf):
+        until(lambda: daemon.offsets["transactions/0"] == 50, "scoring", 20)
+        flush(shelf)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(FolderShelf, "flush", late)
+        daemon.run(killed=True)
+    assert daemon.send(ROWS[50:]).run().column(CARD_COUNT) == list(range(1, 101))
 
 
 def test_a_torn_end_of_the_journal_is_dropped(rig):

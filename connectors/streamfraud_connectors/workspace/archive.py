@@ -41,32 +41,42 @@ def sync_folder(folder: Path) -> None:
         os.close(descriptor)
 
 
-def dump(tree: Any, file: IO[bytes]) -> None:
-    with zipfile.ZipFile(file, "w") as archive:
+class Capture:
+    """A tree, ready to be written. With `copy`, its arrays may change before then."""
 
-        def put(value: Any) -> Any:
+    def __init__(self, tree: Any, copy: bool = False) -> None:
+        self._members: dict[str, Any] = {}
+
+        def refer(value: Any) -> Any:
             if isinstance(value, np.generic):
                 return value.item()
-            kind = "npy" if isinstance(value, np.ndarray) else "table"
-            if isinstance(value, pa.Array):
+            kind = "table"
+            if isinstance(value, np.ndarray):
+                kind, value = "npy", value.copy() if copy else value
+            elif isinstance(value, pa.Array):
                 kind, value = "column", pa.table({"values": value})
-            name = f"{len(archive.filelist)}.{kind}"
-            with archive.open(name, "w", force_zip64=True) as member:
-                if kind == "npy":
-                    np.lib.format.write_array(member, value, allow_pickle=False)
-                else:
-                    sink = pa.BufferOutputStream()
-                    with pa.ipc.new_stream(sink, value.schema) as writer:
-                        writer.write_table(value)
-                    member.write(sink.getvalue())
+            self._members[name := f"{len(self._members)}.{kind}"] = value
             return {"$member": name}
 
-        archive.writestr(_TREE, msgspec.json.encode(tree, enc_hook=put))
+        self._tree = msgspec.json.encode(tree, enc_hook=refer)
+
+    def write(self, file: IO[bytes]) -> None:
+        with zipfile.ZipFile(file, "w") as archive:
+            for name, value in self._members.items():
+                with archive.open(name, "w", force_zip64=True) as member:
+                    if isinstance(value, np.ndarray):
+                        np.lib.format.write_array(member, value, allow_pickle=False)
+                    else:
+                        sink = pa.BufferOutputStream()
+                        with pa.ipc.new_stream(sink, value.schema) as writer:
+                            writer.write_table(value)
+                        member.write(sink.getvalue())
+            archive.writestr(_TREE, self._tree)
 
 
 def dumps(tree: Any) -> bytes:
     buffer = io.BytesIO()
-    dump(tree, buffer)
+    Capture(tree).write(buffer)
     return buffer.getvalue()
 
 

@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -29,7 +30,10 @@ def engine_keys(settings: Settings) -> dict[str, Any]:
 
 
 class Checkpoints:
-    """Checkpoint N is followed by journal N. Two are kept: the older stands in for the newer."""
+    """Checkpoint N is followed by journal N. Two are kept: the older stands in for the newer.
+
+    It also does so while the newer is being written, and journal N has already begun.
+    """
 
     def __init__(
         self, folder: Path, settings: Settings, shelf: FolderShelf, models: ModelFolder
@@ -37,6 +41,8 @@ class Checkpoints:
         self._folder, self._settings, self._shelf, self._models = folder, settings, shelf, models
         self._base = self._batches = 0
         self._saved: dict[str, Any] | None = None
+        self._writer = ThreadPoolExecutor(1)
+        self._writing: Future[None] | None = None
 
     @property
     def wants_checkpoint(self) -> bool:
@@ -67,37 +73,60 @@ class Checkpoints:
         engine = Engine(self._settings, self._shelf) if changed else replayed
         if changed:
             engine.restore(replayed.state())
-        if changed or self._numbered("npz", self._base + 1) or not self._path("log").exists():
+        if changed or self._newest() > self._base:
             self.checkpoint(engine, position)
         return engine
 
     def journal(self, step: Step, served: pa.Table, position: Position) -> None:
+        if self._writing and self._writing.done():
+            self.await_checkpoint()
         journal.append(self._path("log"), step, served, position)
+        if not self._batches:
+            archive.sync_folder(self._folder)
         self._batches += 1
 
     def checkpoint(self, engine: Engine, position: Position) -> None:
-        ledger, older = engine.learner.ledger, self._path("npz")
-        ledger.seal()
-        segments = [segment.name for segment in ledger.rows.segments + ledger.labels.segments]
-        number = 1 + max((int(path.stem) for path in self._numbered("npz", 0)), default=0)
-        saved = {"settings": engine_keys(engine.settings), "position": position}
-        with archive.atomic(self._folder / f"{number:012d}.npz") as file:
-            archive.dump(saved | {"segments": segments, "engine": engine.state()}, file)
-        self._base, self._batches = number, 0
-        self._path("log").touch()
-        archive.sync_folder(self._folder)
+        self._write(*self._capture(engine, position, copy=False))
 
+    def start_checkpoint(self, engine: Engine, position: Position) -> None:
+        order = self._capture(engine, position, copy=True)
+        self._writing = self._writer.submit(self._write, *order)
+
+    def await_checkpoint(self) -> None:
+        writing, self._writing = self._writing, None
+        if writing:
+            writing.result()
+
+    def _capture(
+        self, engine: Engine, position: Position, copy: bool
+    ) -> tuple[archive.Capture, Path, set[str]]:
+        """Seal the ledger and move on to the next journal. No checkpoint file is touched yet."""
+        self.await_checkpoint()
+        ledger, older = engine.learner.ledger, self._path("npz")
+        self._shelf.holding = True
+        ledger.seal()
+        self._shelf.holding = False
+        if ledger.rows.first:
+            oldest = next(ledger.rows.parts(ledger.rows.first, ledger.rows.stop), None)
+            self._models.forget_before(int(oldest[1]["frontier"][0]) if oldest else ledger.frontier)
+        segments = [segment.name for segment in ledger.rows.segments + ledger.labels.segments]
+        saved = {"settings": engine_keys(engine.settings), "position": position}
+        capture = archive.Capture(saved | {"segments": segments, "engine": engine.state()}, copy)
+        self._base, self._batches = self._newest() + 1, 0
+        return capture, older, set(segments)
+
+    def _write(self, capture: archive.Capture, older: Path, segments: set[str]) -> None:
+        self._shelf.flush()
+        with archive.atomic(self._path("npz")) as file:
+            capture.write(file)
         for path in sorted(self._folder.iterdir(), reverse=True):
             if path not in (older, self._path("npz")) and not (
                 path.suffix == ".log" and path.stem >= older.stem
             ):
                 path.unlink()
-        if older.exists():
-            segments += archive.load(older, "segments")
-        self._shelf.keep_only(set(segments))
-        if ledger.rows.first:
-            oldest = next(ledger.rows.parts(ledger.rows.first, ledger.rows.stop), None)
-            self._models.forget_before(int(oldest[1]["frontier"][0]) if oldest else ledger.frontier)
+        self._shelf.keep_only(
+            segments.union(archive.load(older, "segments") if older.exists() else ())
+        )
 
     def _load(self) -> dict[str, Any]:
         for path in reversed(self._numbered("npz", 0)):
@@ -116,6 +145,10 @@ class Checkpoints:
 
     def _path(self, suffix: str) -> Path:
         return self._folder / f"{self._base:012d}.{suffix}"
+
+    def _newest(self) -> int:
+        paths = self._numbered("npz", 0) + self._numbered("log", 0)
+        return max((int(path.stem) for path in paths), default=0)
 
     def _numbered(self, suffix: str, first: int) -> list[Path]:
         return sorted(p for p in self._folder.glob(f"[0-9]*.{suffix}") if int(p.stem) >= first)

@@ -48,7 +48,7 @@ class ModelFolder:
 
     def add(self, model: Model) -> None:
         with archive.atomic(self._path(model.card.id)) as file:
-            archive.dump(model.state(), file)
+            file.write(archive.dumps(model.state()))
         self.cards[model.card.id], self.next_id = model.card, model.card.id + 1
 
     def load(self, id: int) -> Model:
