@@ -38,7 +38,12 @@ class Feed:
         self._sent = self._labelled = self._bad = 0
 
     def __len__(self) -> int:
-        return len(self._rows)
+        """The rows not yet sent."""
+        return len(self._rows) - self._sent
+
+    def open(self) -> None:
+        """Send enough for a first model."""
+        self.send(len(self) // 5)
 
     def send(self, count: int) -> None:
         """With the new rows go an unreadable record and some repeats."""

@@ -40,7 +40,7 @@ class FleetTrial:
         with closing(site):
             site.found()
             learner, workers = site.learner(), [self._worker()]
-            self._feed.send(len(self._feed) // 5)
+            self._feed.open()
             workers[0].wait_for("champion")
             with self._load(_OTHER_SECONDS + _SECONDS_PER_KILL * kills):
                 workers += [self._worker(), self._worker()]
@@ -49,16 +49,16 @@ class FleetTrial:
                     time.sleep(rng.uniform(0, 0.5))
                     hit["rebalance" if "Rebalance" in site.state()[0] else "rebuild"] += 1
                     workers.pop(rng.integers(len(workers))).kill()
-                    site.reaches("Stable", members=2)
+                    site.await_members(2)
                     workers.append(self._worker())
-                site.reaches("Stable", members=3)
+                site.await_members(3)
                 learner.kill()
                 learner, hit["learner"] = site.learner(), 1
 
                 workers[0].process.send_signal(signal.SIGSTOP)
-                site.reaches("Stable", members=2)
+                site.await_members(2)
                 workers[0].process.send_signal(signal.SIGCONT)
-                site.reaches("Stable", members=3)
+                site.await_members(3)
                 workers.pop().stop()
             return self._feed.audit(hit, lambda: self._settle(workers, learner))
 
@@ -74,7 +74,7 @@ class FleetTrial:
 
     @contextmanager
     def _load(self, seconds: float) -> Iterator[None]:
-        done, burst = Event(), int(0.8 * len(self._feed) * _BURST_EVERY_S / seconds)
+        done, burst = Event(), int(len(self._feed) * _BURST_EVERY_S / seconds)
 
         def send() -> None:
             while not done.wait(_BURST_EVERY_S):

@@ -32,10 +32,9 @@ class SingleTrial:
 
     def run(self, kills: int, seed: int = 0, outages: bool = True) -> Audit:
         site, rng, hit = self._site, np.random.default_rng(seed), Counter[str]()
-        first = len(self._feed) // 5  # Enough for a first model.
-        share = (len(self._feed) - first) // (kills + 1 + 3 * outages)
         with closing(site):
-            self._feed.send(first)
+            self._feed.open()
+            share = len(self._feed) // (kills + 1 + 3 * outages)
             daemon = self._start()
             site.drain(daemon)
             daemon.wait_for("champion")

@@ -24,7 +24,7 @@ from tests.command import COMMAND
 CLIENTS = ("kafka-python", "confluent-kafka")
 _BARE = [sys.executable, "-m", "benchmarks.speed.bare"]
 _RACING = {"training": {"every": "1h"}, "race": {"every": "1h"}}
-_RATE, _SECONDS, _SETTLING_S = 2000, 30, 5
+_RATE, _SECONDS, _SETTLING_S = 2000, 45, 5  # Long enough to seal a segment of the ledger.
 _BURST = 20  # Records sent at once. One by one, the sender would need a core of its own.
 _REPEATS = 3
 

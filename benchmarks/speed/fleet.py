@@ -41,7 +41,7 @@ def _event_us(traffic: Traffic, client: str, workers: int) -> tuple[float, float
         scorers = [site.worker() for _ in range(workers)] or [site.start()]
         learners = [site.learner()] if workers else []
         if workers:
-            site.reaches("Stable", workers)
+            site.await_members(workers)
         for run in scorers + learners:
             run.ready()
         traffic.release(site)

@@ -34,6 +34,10 @@ def _fit(model: object, table: Table, timer: Callable[..., float] = seconds) -> 
     return timer(partial(model.fit, table.X, table.fraud))
 
 
+def _score(model: object, X: Array) -> float:
+    return seconds(partial(model.predict_proba, X))
+
+
 def _forests(folder: Path) -> Lines:
     """The two slowest peers fit 10 trees, and their time is multiplied by 10."""
     ours, forest = (
@@ -60,14 +64,11 @@ def _forests(folder: Path) -> Lines:
         10 * _fit(RandomForestClassifier(10), wide(), once),
         10,
     )
-    for name, X, target in [
-        ("Score a week", later_week().X, 3),
-        ("Score one row", later_week().X[:1], 100),
-    ]:
-        ours_s, peer_s = (seconds(partial(model.predict_proba, X)) for model in (ours, forest))
-        yield line(name, ours_s, "Random forest", peer_s, target)
-    ours_s, compiled_s = _beside_tl2cgen(ours, later_week().X, folder)
-    yield line("Score a week", ours_s, "Our forest, by TL2cgen", compiled_s, 1)
+    X = later_week().X
+    week_s, row_s = _score(ours, X), _score(ours, X[:1])
+    yield line("Score a week", week_s, "Random forest", _score(forest, X), 3)
+    yield line("Score a week", week_s, "Our forest, by TL2cgen", _tl2cgen_s(ours, X, folder), 1)
+    yield line("Score one row", row_s, "Random forest", _score(forest, X[:1]), 100)
     yield line(
         "Race and fit on the week", seconds(partial(_race, week())), "One forest's fit", forest_s, 1
     )
@@ -94,12 +95,10 @@ def _cleaning() -> Lines:
         )
 
 
-def _beside_tl2cgen(
-    ours: HellingerBaggingClassifier, X: Array, folder: Path
-) -> tuple[float, float]:
+def _tl2cgen_s(ours: HellingerBaggingClassifier, X: Array, folder: Path) -> float:
     predictor, rows = compile_forest(ours, folder), tl2cgen.DMatrix(X.astype(np.float64))
     np.testing.assert_allclose(predictor.predict(rows).ravel(), ours.predict_proba(X)[:, 1])
-    return seconds(partial(ours.predict_proba, X)), seconds(partial(predictor.predict, rows))
+    return seconds(partial(predictor.predict, rows))
 
 
 def _race(table: Table) -> None:

@@ -97,7 +97,7 @@ class Deployment:
     def decisions(self):
         return [json.loads(record.value) for record in self.read("scores")]
 
-    def drain(self, daemon, timeout_s=180):
+    def drain(self, daemon, **options):
         """Wait until the group has committed all that the input topics now hold."""
         with closing(self._consumer()) as consumer, closing(self.admin()) as admin:
             ends = consumer.end_offsets(self._partitions("transactions", "labels"))
@@ -108,7 +108,7 @@ class Deployment:
                 return all(tp in found and found[tp].offset >= end for tp, end in ends.items())
 
             daemon.ready()
-            until(committed, "the daemon to commit its input", timeout_s, every_s=0.1)
+            until(committed, "the daemon to commit its input", every_s=0.1, **options)
 
     def backtest(self, rows, labels, out):
         for name, records in [("rows", rows), ("labels", labels)]:

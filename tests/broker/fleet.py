@@ -31,12 +31,8 @@ class Fleet(Deployment):
             (found,) = admin.describe_groups([self.group]).values()
         return found["group_state"], len(found["members"])
 
-    def reaches(self, state, members=None):
-        def reached():
-            now, count = self.state()
-            return state in now and members in (None, count)
-
-        until(reached, f"the group to be in {state}")
+    def await_members(self, count):
+        until(lambda: self.state() == ("Stable", count), f"a stable group of {count}")
 
     def settle(self, *workers, learner=None):
         """Wait until what has been sent has passed every stage, and the learner if there is one."""
