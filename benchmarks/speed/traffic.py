@@ -7,6 +7,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 from confluent_kafka import Consumer, Producer, TopicPartition
@@ -28,21 +29,28 @@ class Traffic:
 
     def __init__(self, broker: Broker, folder: Path, days: int) -> None:
         self._broker, self._folder, simulator = broker, folder, Simulator(0, _PER_DAY, None)
+        self.trained = folder / "trained"
         history, config = folder / "history.parquet", folder / "history.toml"
         pd.concat(map(simulator.day, range(_HISTORY_DAYS))).to_parquet(history, index=False)
         config.write_text("".join(f"{k} = {toml(v)}\n" for k, v in CONFIG.items()))
-        streamfraud("backtest", history, "--config", config, "--out", folder / "trained")
+        streamfraud("backtest", history, "--config", config, "--out", self.trained)
 
         rows = pd.concat(map(simulator.day, range(_HISTORY_DAYS, _HISTORY_DAYS + days)))
         table = pa.Table.from_pandas(rows.drop(columns="reported"), preserve_index=False)
-        fields = {name: table[name] for name in table.column_names if name != "fraud"}
-        self.records = encode_rows(fields | {"time": iso_times(table["time"])})
+        self._fields = {name: table[name] for name in table.column_names if name != "fraud"}
+        self.records = encode_rows(self._fields | {"time": iso_times(table["time"])})
         self.labels = [{"id": id, "fraud": True} for id in rows["id"][rows["fraud"]]]
+
+    def squeeze(self, per_second: int) -> None:
+        """Date the records closer together, as in a busier stream."""
+        times = self._fields["time"].to_numpy()
+        times = times[0] + np.arange(len(times)) * np.timedelta64(10**6 // per_second, "us")
+        self.records = encode_rows(self._fields | {"time": iso_times(pa.array(times))})
 
     @contextmanager
     def site(self, **changes: Any) -> Iterator[Fleet]:
         folder = self._folder / uuid.uuid4().hex
-        shutil.copytree(self._folder / "trained", folder / "workspace")
+        shutil.copytree(self.trained, folder / "workspace")
         config = CONFIG | {name: CONFIG.get(name, {}) | keys for name, keys in changes.items()}
         with closing(Fleet(self._broker, folder, config, PARTITIONS)) as site:
             site.send("labels", self.labels)
