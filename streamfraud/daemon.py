@@ -89,7 +89,7 @@ class Daemon:
             self._sessions.succeeded()
             self._observer.served(served, delivery.produced_ms)
             due = self._store.wants_checkpoint or learner.ledger.is_full
-            if due and (began_s := time.monotonic()) >= rested_at_s:
+            if due and not self._store.is_writing and (began_s := time.monotonic()) >= rested_at_s:
                 self._store.start_checkpoint(engine, position)
                 rested_at_s = began_s + (time.monotonic() - began_s) / _CHECKPOINT_SHARE
         self._observer.beat(ready=False)

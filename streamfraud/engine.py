@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from streamfraud.events import Outcomes, Rows, Step
 from streamfraud.learner import Learner
-from streamfraud.ledger.log import Shelf
+from streamfraud.ledger.shelf import Shelf
 from streamfraud.scorer import Scorer
 from streamfraud.settings import Settings
 from streamfraud.training.model import Model

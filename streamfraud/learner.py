@@ -13,7 +13,7 @@ from streamfraud.features.layout import Layout
 from streamfraud.features.stages import Batch
 from streamfraud.ledger.joining import Joiner, Verdicts
 from streamfraud.ledger.ledger import Ledger
-from streamfraud.ledger.log import Shelf
+from streamfraud.ledger.shelf import Shelf
 from streamfraud.monitoring.drift import DriftLog
 from streamfraud.monitoring.inputs import Expectation, InputMonitor
 from streamfraud.monitoring.quality import Quality

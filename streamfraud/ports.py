@@ -47,6 +47,10 @@ class Store(Protocol):
     @property
     def wants_checkpoint(self) -> bool: ...
 
+    @property
+    def is_writing(self) -> bool:
+        """Whether a checkpoint is under way. Another would wait for it."""
+
     def positions(self) -> list[Position]:
         """The checkpoint's, then the one after each journalled batch."""
 

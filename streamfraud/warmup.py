@@ -6,7 +6,7 @@ import pyarrow as pa
 from streamfraud.engine import Engine
 from streamfraud.events import Step
 from streamfraud.intake import Intake, Problems
-from streamfraud.ledger.log import Shelf
+from streamfraud.ledger.shelf import Shelf
 from streamfraud.monitoring.profile import Profile
 from streamfraud.settings import Settings
 from streamfraud.training.card import Budget

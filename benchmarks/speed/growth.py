@@ -1,19 +1,45 @@
-"""Whole backtests at ten times the rows, the entities and the window."""
+"""Whole backtests at ten times the rows, the entities and the window; and a growing ledger."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from benchmarks.speed.timing import process
+from benchmarks.speed.timing import process, seconds
 from benchmarks.tables import print_table
+from streamfraud.ledger.log import Log
+from streamfraud.settings import Settings
 from streamfraud.simulator import CONFIG, Simulator
+from streamfraud_connectors.workspace.shelf import FolderShelf
 from tests.broker.deployment import toml
 
 _DAYS, _PER_DAY = 30, 4000
 
 
 def measure(folder: Path) -> None:
+    _backtests(folder)
+    header = ["Rows in the ledger", "Files", "ms for 100 ids", "ms for 10,000"]
+    print_table("Looking for repeats", header, _searches(folder))
+
+
+def _searches(folder: Path) -> Iterator[list[object]]:
+    """New ids are the worst case: every file is searched in vain."""
+    rng, size = np.random.default_rng(0), Settings.parse(CONFIG).ledger.segment_rows
+    log = Log("rows", np.dtype([("key", "u8"), ("time", "i8")]), FolderShelf(folder), hashed=True)
+    for rows in (10**6, 10**7, 10**8):
+        while log.stop < rows:
+            records = np.zeros(size, log.dtype)
+            records["key"] = rng.integers(1, 2**64, size, "u8")
+            log.append(records)
+            log.seal()
+        times = (
+            seconds(lambda n=n: log.find(rng.integers(1, 2**64, n, "u8"))) for n in (100, 10**4)
+        )
+        yield [f"{rows:,}", len(log.index.runs), *(f"{1000 * s:.1f}" for s in times)]
+
+
+def _backtests(folder: Path) -> None:
     def backtest(days: int = 1, per_day: int = 1, entities: int = 1) -> tuple[float, int]:
         simulator, rng = Simulator(0, per_day * _PER_DAY, None), np.random.default_rng(0)
         rows = pd.concat(map(simulator.day, range(days * _DAYS)))

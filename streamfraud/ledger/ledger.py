@@ -10,7 +10,8 @@ import pyarrow as pa
 from streamfraud.compiled import Array
 from streamfraud.durations import NEVER
 from streamfraud.events import LEGITIMATE, UNKNOWN, Transactions
-from streamfraud.ledger.log import Log, Shelf
+from streamfraud.ledger.log import Log
+from streamfraud.ledger.shelf import Shelf
 from streamfraud.settings import Settings
 
 UNSCORED = -1
@@ -31,8 +32,8 @@ class Ledger:
     def __init__(self, settings: Settings, shelf: Shelf) -> None:
         keys = len(settings.fields.entities) + len(settings.fields.categorical)
         row = [("key", "u8"), ("time", "i8"), ("frontier", "i8"), ("alert", "i1")]
-        self.rows = Log("rows", np.dtype([*row, ("keys", "u8", (keys,))]), shelf)
-        self.labels = Log("labels", _JOINED, shelf)
+        self.rows = Log("rows", np.dtype([*row, ("keys", "u8", (keys,))]), shelf, hashed=True)
+        self.labels = Log("labels", _JOINED, shelf, hashed=False)
         self.frontier, self.mature = NEVER, 0
         self.shelf, self._settings = shelf, settings
         self._served: list[pa.Table] = []
@@ -41,18 +42,19 @@ class Ledger:
         """Look among recent rows, and among those of the same date, however old."""
         horizon = self.frontier - self._settings.limits.duplicate_horizon
         times = np.sort(transactions.time)
-        segments = [
-            segment
-            for segment in (self.rows.segments if len(times) else [])
-            if segment.latest >= horizon
-            or (
-                segment.latest >= times[0]
-                and times.searchsorted(segment.earliest) < times.searchsorted(segment.latest + 1)
-            )
+        runs = [
+            run
+            for run in self.rows.index.runs
+            if run.latest >= horizon
+            or times.searchsorted(run.earliest) < times.searchsorted(run.latest + 1)
         ]
-        first = np.zeros(len(transactions), bool)
-        first[np.unique(transactions.key, return_index=True)[1]] = True
-        return first & (self.rows.find(transactions.key, segments) < 0)
+        new, found = np.zeros(len(transactions), bool), self.rows.find(transactions.key, runs)
+        new[np.unique(transactions.key, return_index=True)[1]] = True
+        # By the row's own time, since a replay may find the runs merged otherwise.
+        known = np.flatnonzero(found >= 0)
+        time = self.rows.take(found[known])["time"]
+        new[known] &= (time < horizon) & (time != transactions.time[known])
+        return new
 
     def admit(self, transactions: Transactions) -> Array:
         """Open a row for each transaction, to be completed by `record`. Returns their frontiers."""
@@ -109,9 +111,9 @@ class Ledger:
 
     def served(self, position: int) -> tuple[int, pa.Table]:
         """The decisions and features of the run that holds this row, and its first position."""
-        for segment in self.rows.segments:
-            if position < segment.stop:
-                return segment.first, self.shelf.table(f"{segment.name}.parquet")
+        if position < self.rows.sealed:
+            segment = self.rows.segments[self.rows.segment_at(position)]
+            return segment.first, self.shelf.table(f"{segment.name}.parquet")
         return self.rows.sealed, pa.concat_tables(self._served)
 
     @property
@@ -128,11 +130,8 @@ class Ledger:
         if len(labels.tail) >= size:
             labels.seal()
         oldest = self.frontier - self._settings.retention
-        while rows.segments and rows.segments[0].stop <= self.mature:
-            if rows.segments[0].latest >= oldest:
-                break
-            del rows.segments[0]
-        labels.segments = [kept for kept in labels.segments if kept.greatest_key > rows.first]
+        rows.forget_while(lambda segment: segment.stop <= self.mature and segment.latest < oldest)
+        labels.forget_while(lambda segment: segment.greatest_key <= rows.first)
 
     def state(self) -> dict[str, Any]:
         return {

@@ -44,6 +44,14 @@ def test_a_repeated_id_is_decided_and_counted_once_even_after_a_restart(rig):
     assert daemon.totals["duplicates"] == 2
 
 
+@pytest.mark.parametrize("segment_rows", [100, 10_000])
+def test_past_the_horizon_only_an_id_with_its_first_time_is_a_repeat(rig, segment_rows):
+    daemon = rig(ledger={"segment_rows": segment_rows}, limits={"duplicate_horizon": "1d"})
+    daemon.send([payment(n, n) for n in range(99)] + [payment("recent", 2 * DAY)]).run()
+    daemon.send([payment(1, 1), payment(2, 2 * DAY), payment("recent", 2 * DAY + 1)]).run()
+    assert daemon.column("id")[100:] == ["2"]
+
+
 @pytest.mark.parametrize("absurd", ["2099-01-01T00:00:00Z", START * 1000])
 def test_an_absurd_time_is_rejected_and_nothing_matures(rig, absurd):
     daemon = rig().send([payment(1), payment(2, time=absurd), payment(3, 5)]).run()

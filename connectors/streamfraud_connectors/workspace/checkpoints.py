@@ -48,6 +48,10 @@ class Checkpoints:
     def wants_checkpoint(self) -> bool:
         return self._batches >= self._settings.workspace.checkpoint_batches
 
+    @property
+    def is_writing(self) -> bool:
+        return bool(self._writing and not self._writing.done())
+
     def positions(self) -> list[Position]:
         saved = self._saved = self._load()
         return [Position(**saved["position"]), *(entry.position for entry in self._entries())]
@@ -78,7 +82,7 @@ class Checkpoints:
         return engine
 
     def journal(self, step: Step, served: pa.Table, position: Position) -> None:
-        if self._writing and self._writing.done():
+        if not self.is_writing:
             self.await_checkpoint()
         journal.append(self._path("log"), step, served, position)
         if not self._batches:
@@ -109,7 +113,7 @@ class Checkpoints:
         if ledger.rows.first:
             oldest = next(ledger.rows.parts(ledger.rows.first, ledger.rows.stop), None)
             self._models.forget_before(int(oldest[1]["frontier"][0]) if oldest else ledger.frontier)
-        segments = [segment.name for segment in ledger.rows.segments + ledger.labels.segments]
+        segments = ledger.rows.names + ledger.labels.names
         saved = {"settings": engine_keys(engine.settings), "position": position}
         capture = archive.Capture(saved | {"segments": segments, "engine": engine.state()}, copy)
         self._base, self._batches = self._newest() + 1, 0

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from streamfraud.engine import Engine
-from streamfraud.errors import UserError
+from streamfraud.errors import CorruptError, UserError
 from streamfraud.ports import Position
 from streamfraud.scorer import Scorer
 from streamfraud.settings import Settings
@@ -32,7 +32,7 @@ class Workspace:
         for _ in range(_READ_ATTEMPTS - 1):
             try:
                 return self.checkpoints.replay()[0]
-            except FileNotFoundError:
+            except (FileNotFoundError, CorruptError):
                 continue
         return self.checkpoints.replay()[0]
 

@@ -2,9 +2,11 @@
 
 import mmap
 import zlib
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from threading import Lock
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +17,9 @@ from streamfraud.errors import CorruptError
 from streamfraud_connectors.workspace.archive import atomic
 
 _PARQUET = {"compression": "zstd", "use_dictionary": False, "write_page_checksum": True}
-_MAPPED = 32  # Files kept mapped. Each holds a descriptor, and its pages count as resident.
+_RESIDUE = 0x2144DF1C  # The CRC-32 of any data that ends in its own.
+# Files kept mapped. Each holds a descriptor, and its pages count as resident.
+_MAPPED = {".records": 32, ".keys": 256}
 
 
 class FolderShelf:
@@ -27,24 +31,25 @@ class FolderShelf:
     def __init__(self, folder: Path, held: dict[str, Any] | None = None) -> None:
         self.folder, self.holding, self._held = folder, False, held or {}
         self._mapping = Lock()
-        self._mapped: dict[str, mmap.mmap] = {}
+        self._mapped: dict[str, dict[str, mmap.mmap]] = defaultdict(dict)  # By ending.
         self._checked: set[str] = set()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return FolderShelf, (self.folder, self._held.copy())
+        held = {k: v for k, v in self._held.copy().items() if not isinstance(v, Iterator)}
+        return FolderShelf, (self.folder, held)
 
-    def put_records(self, name: str, records: Array) -> None:
-        self._mapped.pop(name, None)
+    def put_records(self, name: str, records: Array | Iterator[Array]) -> None:
+        self._forget(name)
         self._put(name, records)
 
     def records(self, name: str, dtype: np.dtype[Any]) -> Array:
         if (held := self._held.get(name)) is not None:
             return np.ravel(held)
         with self._mapping:
-            mapped = self._mapped.pop(name, None) or self._map(name)
-            self._mapped[name] = mapped
-            if len(self._mapped) > _MAPPED:
-                del self._mapped[next(iter(self._mapped))]
+            recent = self._mapped[ending := _ending(name)]
+            recent[name] = mapped = recent.pop(name, None) or self._map(name)
+            if len(recent) > _MAPPED[ending]:
+                del recent[next(iter(recent))]
         return np.frombuffer(mapped, dtype, (len(mapped) - 4) // dtype.itemsize)
 
     def put_table(self, name: str, table: pa.Table) -> None:
@@ -64,19 +69,22 @@ class FolderShelf:
                 if isinstance(content, pa.Table):
                     pq.write_table(content, file, **_PARQUET)
                 else:
-                    data = content.tobytes()
-                    file.writelines([data, zlib.crc32(data).to_bytes(4, "little")])
+                    _write_records(content if isinstance(content, Iterator) else [content], file)
+            self._checked.add(name)
             del self._held[name]
 
     def keep_only(self, segments: set[str]) -> None:
         for path in self.folder.iterdir():
             if path.stem not in segments:
                 path.unlink()
-                with self._mapping:
-                    self._mapped.pop(path.name, None)
-                    self._checked.discard(path.name)
+                self._forget(path.name)
 
-    def _put(self, name: str, content: Array | pa.Table) -> None:
+    def _forget(self, name: str) -> None:
+        with self._mapping:
+            self._mapped[_ending(name)].pop(name, None)
+            self._checked.discard(name)
+
+    def _put(self, name: str, content: Any) -> None:
         self._held[name] = content
         if not self.holding:
             self.flush()
@@ -84,9 +92,28 @@ class FolderShelf:
     def _map(self, name: str) -> mmap.mmap:
         path = self.folder / name
         if name not in self._checked:
-            data = path.read_bytes() if path.exists() else b""
-            if zlib.crc32(data[:-4]).to_bytes(4, "little") != data[-4:]:
+            if not (path.exists() and _is_whole(path)):
                 raise CorruptError(f"{path} is damaged or missing; restore it from a backup")
             self._checked.add(name)
         with path.open("rb") as file:
             return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+
+
+def _ending(name: str) -> str:
+    return name[name.rindex(".") :]
+
+
+def _write_records(parts: Iterable[Array], file: IO[bytes]) -> None:
+    crc = 0
+    for part in parts:
+        file.write(data := part.tobytes())
+        crc = zlib.crc32(data, crc)
+    file.write(crc.to_bytes(4, "little"))
+
+
+def _is_whole(path: Path) -> bool:
+    crc = 0
+    with path.open("rb") as file:
+        while data := file.read(2**20):
+            crc = zlib.crc32(data, crc)
+    return crc == _RESIDUE

@@ -1,0 +1,107 @@
+"""Finds sealed records by key, in files of sorted keys.
+
+Keys are hashes, so a search tries every file. Merging eight files of one level into one of the next
+keeps their number near the logarithm of the rows.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+
+from streamfraud.compiled import Array
+from streamfraud.ledger.shelf import Shelf
+
+_FAN_IN = 8
+_MOST_ROWS = 2**26  # In one file, of 1 GiB. A checkpoint waits for its merge.
+_PART_ROWS = 2**15  # Of each file, that a merge holds at once.
+
+
+@dataclass(frozen=True)
+class Run:
+    """The records from `first` to `stop`. Its file has their sorted keys, then the positions."""
+
+    name: str
+    first: int
+    stop: int
+    level: int
+    least_key: int
+    greatest_key: int
+    earliest: int
+    latest: int
+
+
+class Index:
+    """`runs` are the oldest first. A merged one replaces its sources when the next is added."""
+
+    def __init__(self, name: str, shelf: Shelf, merges: bool) -> None:
+        self._name, self._shelf, self._merges = name, shelf, merges
+        self.runs: list[Run] = []
+        self._coming: list[Run] = []
+
+    @property
+    def names(self) -> list[str]:
+        return [run.name for run in self.runs + self._coming]
+
+    def add(self, records: Array, first: int) -> None:
+        for merged in self._coming:
+            others = [run for run in self.runs if not merged.first <= run.first < merged.stop]
+            self.runs = sorted([*others, merged], key=lambda run: run.first)
+        order = np.argsort(records["key"], stable=True)
+        keys, times = records["key"][order], records["time"]
+        self.runs.append(run := self._run(first, first + len(keys), 0, keys, times))
+        positions = (order + first).astype("u8")
+        self._shelf.put_records(f"{run.name}.keys", np.stack([keys, positions]))
+        self._coming = list(self._start_merges()) if self._merges else []
+
+    def find(self, keys: Array, runs: list[Run]) -> Array:
+        """The position of each key's newest record in these runs, or -1."""
+        positions, rows = np.full(len(keys), -1), np.argsort(keys)
+        for run in reversed(runs):
+            if not len(rows):
+                break
+            if keys[rows[0]] <= run.greatest_key and keys[rows[-1]] >= run.least_key:
+                ordered, places = self._read(run)
+                at = np.searchsorted(ordered, keys[rows], side="right") - 1
+                found = ordered[at] == keys[rows]
+                positions[rows[found]], rows = places[at[found]], rows[~found]
+        return positions
+
+    def forget_before(self, position: int) -> None:
+        self.runs = [run for run in self.runs if run.stop > position]
+
+    def state(self) -> dict[str, Any]:
+        return {"runs": list(map(vars, self.runs)), "coming": list(map(vars, self._coming))}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self.runs, self._coming = ([Run(**run) for run in state[k]] for k in ("runs", "coming"))
+
+    def _start_merges(self) -> Iterator[Run]:
+        for level, peers in groupby(self.runs, lambda run: run.level):
+            sources = list(peers)[:_FAN_IN]
+            first, stop = sources[0].first, sources[-1].stop
+            if len(sources) == _FAN_IN and stop - first <= _MOST_ROWS:
+                keys = np.array([(run.least_key, run.greatest_key) for run in sources], "u8")
+                times = np.array([(run.earliest, run.latest) for run in sources])
+                merged = self._run(first, stop, level + 1, keys, times)
+                self._shelf.put_records(f"{merged.name}.keys", self._merged(sources))
+                yield merged
+
+    def _merged(self, sources: list[Run]) -> Iterator[Array]:
+        """Part by part, first the keys and then the positions. Equal keys stay oldest first."""
+        files = [self._read(run) for run in sources]
+        cuts = np.unique(np.concatenate([keys[::_PART_ROWS] for keys, _ in files]))
+        divided = [np.split(file, file[0].searchsorted(cuts), axis=1) for file in files]
+        for row in range(2):
+            for parts in zip(*divided, strict=True):
+                part = np.hstack(parts)
+                yield part[row, np.argsort(part[0], stable=True)]
+
+    def _read(self, run: Run) -> Array:
+        return self._shelf.records(f"{run.name}.keys", np.dtype("u8")).reshape(2, -1)
+
+    def _run(self, first: int, stop: int, level: int, keys: Array, times: Array) -> Run:
+        bounds = map(int, [keys.min(), keys.max(), times.min(), times.max()])
+        return Run(f"{self._name}-{first:012d}-{stop:012d}", first, stop, level, *bounds)
