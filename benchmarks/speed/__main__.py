@@ -7,10 +7,11 @@ from typing import Annotated
 import typer
 from threadpoolctl import threadpool_limits
 
-from benchmarks.speed import daemon, engine, fleet, growth, kernels
+from benchmarks.speed import backtest, daemon, engine, fleet, growth, kernels
 
 PARTS = {
-    part.__name__.rpartition(".")[2]: part for part in (kernels, engine, growth, daemon, fleet)
+    part.__name__.rpartition(".")[2]: part
+    for part in (kernels, engine, backtest, growth, daemon, fleet)
 }
 
 

@@ -69,9 +69,13 @@ class Profile:
 
 @kernel
 def _tally(columns: Array, weight: Array, edges: Array, weights: Array) -> None:
+    places = np.empty(columns.shape[1], np.uint8)
     for column in range(len(columns)):
-        for row in range(columns.shape[1]):
-            value, place = columns[column, row], 0
-            for edge in range(_EDGES):
-                place += (value > edges[column, edge]) + (value >= edges[column, edge])
-            weights[column, _BINS - 1 if np.isnan(value) else place] += weight[row]
+        values = columns[column]
+        for row in range(len(values)):
+            places[row] = (_BINS - 1) * np.isnan(values[row])
+        for edge in edges[column]:  # Edge by edge, the comparisons vectorise.
+            for row in range(len(values)):
+                places[row] += (values[row] > edge) + (values[row] >= edge)
+        for row in range(len(values)):
+            weights[column, places[row]] += weight[row]
