@@ -114,7 +114,7 @@ class Intake:
             with suppress(pa.ArrowInvalid):  # Arrow is far quicker, but reads all rows or none.
                 column = column.cast(TIME)
         if column.type == TIME:
-            time = np.array(column.cast(pa.int64()).fill_null(NEVER))
+            time = np.copy(column.cast(pa.int64()).fill_null(NEVER).to_numpy())
         elif pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
             time = self._from_moments(pd.DatetimeIndex(column.to_pandas()))
         else:

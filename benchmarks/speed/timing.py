@@ -26,12 +26,19 @@ def once(work: Callable[[], object]) -> float:
 
 
 def seconds(work: Callable[[], object]) -> float:
-    """The median of the calls after the first."""
-    work()
-    times: list[float] = []
-    while len(times) < _LEAST_REPEATS or (sum(times) < _ENOUGH_S and len(times) < _MOST_REPEATS):
-        times.append(once(work))
-    return median(times)
+    return in_turns(work)[0]
+
+
+def in_turns(*works: Callable[[], object]) -> list[float]:
+    """Each one's median after a first call. They take turns, as a shared machine's speed drifts."""
+    for work in works:
+        work()
+    turns: list[list[float]] = []
+    while len(turns) < _LEAST_REPEATS or (
+        sum(map(sum, turns)) < _ENOUGH_S * len(works) and len(turns) < _MOST_REPEATS
+    ):
+        turns.append([once(work) for work in works])
+    return [median(times) for times in zip(*turns, strict=True)]
 
 
 def line(work: str, ours_s: float, peer: str, peer_s: float, target: float) -> list[object]:
