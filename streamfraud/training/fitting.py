@@ -34,7 +34,7 @@ class Encoding:
         """Leave out the columns that could only tell a tree when a row happened."""
         numbers, vocabularies = window.rows.numbers, []
         gaps = np.isnan(numbers)
-        used = (np.fmax.reduce(numbers) > np.fmin.reduce(numbers)) | (gaps.any(0) & ~gaps.all(0))
+        used = ((numbers != numbers[0]) & ~(gaps & gaps[0])).any(axis=0)
         days = (window.time[-1] - window.time[0]) / DAY
         used[layout.weekday] &= days >= 14
         used[layout.hour] = days >= 2 or not np.delete(used, layout.hour).any()

@@ -13,6 +13,7 @@ from streamfraud.compiled import Array, lean_kernel
 
 MISSING = 0
 MAX_BINS = 255
+_BLOCK = 64
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,8 @@ class Bins:
         if X.shape[1:] != self.nominal.shape:
             raise ValueError(f"expected rows of {len(self.nominal)} features, not shape {X.shape}")
         codes: Array = np.empty(X.shape, self._code)
-        _encode(_floats(X), self._heaps, self.edges, self.starts, self.nominal, codes)
+        places = np.empty(_BLOCK, np.uint64)
+        _encode(_floats(X), self._heaps, self.edges, self.starts, self.nominal, places, codes)
         return codes
 
     @cached_property
@@ -122,19 +124,23 @@ def _known_values(classes: list[Array], limit: int) -> Array:
 
 @lean_kernel
 def _encode(
-    X: Array, heaps: Array, edges: Array, starts: Array, nominal: Array, codes: Array
+    X: Array, heaps: Array, edges: Array, starts: Array, nominal: Array, places: Array, codes: Array
 ) -> None:
+    """A block of rows descends one heap together, so no step waits for the one before it."""
     size = heaps.shape[1]
-    for first in range(0, len(X), 64):  # A block of rows keeps one heap in the cache.
-        last = first + 64 if first + 64 < len(X) else len(X)
+    for first in range(0, len(X), _BLOCK):
+        block, out = X[first : first + _BLOCK], codes[first : first + _BLOCK]
         for feature in range(len(heaps)):
-            heap, start = heaps[feature], starts[feature]
+            heap, start, level = heaps[feature], starts[feature], 1
             count = starts[feature + 1] - start
-            for row in range(np.uint64(first), np.uint64(last)):
-                value, place, level = X[row, feature], 1, 1
-                while level < size:  # No branch depends on the value.
-                    place, level = 2 * place + (heap[np.uint64(place)] < value), 2 * level
-                rank = place - size
+            for row in range(len(block)):
+                places[row] = 1
+            while level < size:
+                for row in range(len(block)):
+                    places[row] += places[row] + (heap[places[row]] < block[row, feature])
+                level *= 2
+            for row in range(len(block)):
+                value, rank = block[row, feature], np.int64(places[row]) - size
                 if nominal[feature] and rank < count and edges[start + rank] != value:
                     rank = count
-                codes[row, feature] = (rank + 1) * (value == value)
+                out[row, feature] = (rank + 1) * (value == value)

@@ -375,11 +375,12 @@ def _split(
     lefts, codes = 0, np.uint64(high - low + 1)
     for label in range(len(span)):
         start, stop = span[label, 0], span[label, 1]
-        rows, kept = bag[start:stop], 0
+        rows, kept, moved = bag[start:stop], 0, 0
         for i in range(len(rows)):
-            rows[np.uint64(kept)] = spare[np.uint64(i - kept)] = entry = rows[i]
-            kept += bool(np.uint64(column[np.uint32(entry)] - low) < codes)
-        for i in range(len(rows) - kept):
+            rows[np.uint64(kept)] = spare[np.uint64(moved)] = entry = rows[i]
+            offset = np.uint64(column[np.uint32(entry)] - low)
+            kept, moved = kept + bool(offset < codes), moved + bool(offset >= codes)
+        for i in range(moved):
             rows[np.uint64(kept + i)] = spare[i]
         children[0, label, 0], children[0, label, 1] = start, start + kept
         children[1, label, 0], children[1, label, 1] = start + kept, stop
