@@ -9,11 +9,10 @@ import pyarrow.parquet as pq
 from river.forest import ARFClassifier
 
 from benchmarks.quality.streams import Stream
-from benchmarks.speed.tables import week
+from benchmarks.speed.tables import Table, handbook
 from benchmarks.speed.timing import line, print_lines, process
 from streamfraud.compiled import Array
-
-_WEEK = 67_240
+from streamfraud.training.window import Window
 
 
 def measure(folder: Path) -> None:
@@ -21,7 +20,7 @@ def measure(folder: Path) -> None:
     (ours_s, mib), events = run(stream, stream.file), pq.read_metadata(stream.file).num_rows
     lines = (
         line(f"The Handbook backtest ({mib:,} MiB)", ours_s, peer, events * sum(each_s), 1)
-        for peer, *each_s in peers(stream, events)
+        for peer, *each_s in peers(stream.rows(0, events), handbook("2018-04-01", 183))
     )
     print_lines("The backtest", lines)
 
@@ -34,24 +33,20 @@ def run(stream: Stream, file: Path) -> tuple[float, int]:
     return process("backtest", file, "--config", config, "--out", stream.work / "handbook-0")
 
 
-def peers(stream: Stream, events: int) -> Iterator[tuple[str, float, float]]:
-    """ARF's seconds to predict and to learn one event, on each of two sets of features."""
-    served = stream.rows(events - _WEEK, events)
+def peers(served: Window, table: Table) -> Iterator[tuple[str, float, float]]:
+    """ARF's mean seconds to predict and to learn one event, on each of two sets of features."""
     X = served.rows.numbers
     yield f"ARF, given our {X.shape[1]} features", *_arf_event_s(X, served.fraud)
-    yield "ARF, given the Handbook's 15", *_arf_event_s(week().X, week().fraud)
+    yield "ARF, given the Handbook's 15", *_arf_event_s(table.X, table.fraud)
 
 
 def _arf_event_s(X: Array, fraud: Array) -> tuple[float, float]:
-    """The mean over one week. Its trees grow with the stream, so a longer run would be slower."""
     model, predict_s, learn_s = ARFClassifier(seed=0), 0.0, 0.0
-    for values, label in zip(np.nan_to_num(X, nan=-1).tolist(), fraud.tolist(), strict=True):
-        row, began = dict(enumerate(values)), time.perf_counter()
+    for values, label in zip(np.nan_to_num(X, nan=-1), fraud.tolist(), strict=True):
+        row, began = dict(enumerate(values.tolist())), time.perf_counter()
         model.predict_proba_one(row)
         predicted = time.perf_counter()
         model.learn_one(row, label)
-        predict_s, learn_s = (
-            predict_s + predicted - began,
-            learn_s + time.perf_counter() - predicted,
-        )
+        learn_s += time.perf_counter() - predicted
+        predict_s += predicted - began
     return predict_s / len(X), learn_s / len(X)

@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 
 from benchmarks.quality.streams import Stream
 from benchmarks.speed import backtest
+from benchmarks.speed.tables import week
 from benchmarks.speed.timing import line, print_lines
 from streamfraud.engine import Engine
 from streamfraud.events import Step, keyed
@@ -28,7 +29,8 @@ def measure(folder: Path) -> None:
     backtest.run(stream, file)
     times = list(_event_s(stream, file))
     scoring_s, whole_s = np.median(times[len(times) // 2 :], axis=0)
-    peers = [(peer, predict_s) for peer, predict_s, _ in backtest.peers(stream, _EVENTS)]
+    last_week = stream.rows(_EVENTS - len(week().X), _EVENTS)
+    peers = [(peer, predict_s) for peer, predict_s, _ in backtest.peers(last_week, week())]
     lines = [line("Features and score, per event", scoring_s, *peer, 5) for peer in peers]
     lines.append(line("With the ledger, the label join and the monitors", whole_s, *peers[0], 5))
     print_lines("The engine", lines)

@@ -28,12 +28,12 @@ class Table:
 
 def week() -> Table:
     """The training set of the Fraud Detection Handbook's protocol: 67,240 rows by 15 features."""
-    return _handbook("2018-07-25")
+    return handbook("2018-07-25")
 
 
 def later_week() -> Table:
     """The days on which that protocol tests, with the cards known to be compromised left in."""
-    return _handbook("2018-08-08")
+    return handbook("2018-08-08")
 
 
 @cache
@@ -53,7 +53,9 @@ def wide(rows: int = 90_000, columns: int = 120, rate: float = 0.035, gaps: floa
 
 
 @cache
-def _handbook(first_day: str) -> Table:
+def handbook(first_day: str, length_days: int = 7) -> Table:
+    """These days of the Handbook's stream, with its 15 features."""
+
     def over(entity: str, days: int) -> str:
         return f"OVER (PARTITION BY {entity} ORDER BY second RANGE {days * 86_400 - 1} PRECEDING)"
 
@@ -70,7 +72,7 @@ def _handbook(first_day: str) -> Table:
         WITH history AS (
             SELECT *, epoch(TX_DATETIME)::BIGINT AS second,
                    date_diff('day', $day::DATE, TX_DATETIME::DATE) AS day
-            FROM read_parquet($file) WHERE day BETWEEN {-max(_SPANS) - _DELAY} AND 6
+            FROM read_parquet($file) WHERE day BETWEEN {-max(_SPANS) - _DELAY} AND {length_days - 1}
         )
         SELECT second, TX_FRAUD, {", ".join(features)}
         FROM history QUALIFY day >= 0 ORDER BY second, TRANSACTION_ID
