@@ -12,7 +12,7 @@ from sklearn.ensemble import BaggingClassifier, RandomForestClassifier
 
 from benchmarks.speed.export import compile_forest
 from benchmarks.speed.tables import Table, later_week, week, wide
-from benchmarks.speed.timing import in_turns, line, once, print_lines, seconds
+from benchmarks.speed.timing import in_turns, line, print_lines, seconds
 from streamfraud import HellingerBaggingClassifier
 from streamfraud.durations import SECOND
 from streamfraud.events import Rows
@@ -35,10 +35,10 @@ def _fit(model: Any, table: Table) -> Callable[[], object]:
 
 def _fitting(ours: Any, forest: Any) -> Lines:
     """The two slowest peers fit 10 trees, and their time is multiplied by 10."""
-    forest_s, fit = once(_fit(forest, week())), "Fit on the week"
+    forest_s, fit = seconds(_fit(forest, week())), "Fit on the week"
     rivals = HellingerBaggingClassifier(n_jobs=2), LGBMClassifier(n_jobs=1, verbose=-1)
     ours_s, threads_s, boosted_s = in_turns(*(_fit(model, week()) for model in (ours, *rivals)))
-    bagging_s = 10 * once(_fit(BaggingClassifier(), week()))
+    bagging_s = 10 * seconds(_fit(BaggingClassifier(), week()))
     yield line(fit, ours_s, "scikit-learn's bagging", bagging_s, 150)
     yield line(fit, ours_s, "Its random forest", forest_s, 30)
     yield line(fit, ours_s, "LightGBM", boosted_s, 1)
@@ -46,7 +46,7 @@ def _fitting(ours: Any, forest: Any) -> Lines:
     race_s = seconds(partial(_race, week()))
     yield line("Race and fit on the week", race_s, "One forest's fit", forest_s, 1)
     wide_s = seconds(_fit(HellingerBaggingClassifier(max_features="sqrt"), wide()))
-    peer_s = 10 * once(_fit(RandomForestClassifier(10), wide()))
+    peer_s = 10 * seconds(_fit(RandomForestClassifier(10), wide()))
     yield line("Fit on the wide table", wide_s, "Random forest", peer_s, 10)
 
 
