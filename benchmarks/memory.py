@@ -10,11 +10,11 @@ import numpy as np
 import pyarrow as pa
 
 from benchmarks.tables import print_table
-from streamfraud.durations import SECOND
-from streamfraud.engine import Engine
+from streamfraud.engine.engine import Engine
 from streamfraud.events import Step, Transactions
+from streamfraud.primitives.durations import SECOND
 from streamfraud.settings import Settings
-from streamfraud_connectors.workspace.shelf import FolderShelf
+from streamfraud_connectors.workspace.segments import FolderShelf
 from tests.broker.deployment import Deployment
 from tests.broker.server import Broker
 from tests.daemon import payments

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
-from streamfraud.compiled import Array
-from streamfraud.hashing import hash_ids
+from streamfraud.primitives.compiled import Array
+from streamfraud.primitives.hashing import hash_ids
 
 # What is known of a transaction. VOID means that no outcome will come, as for a declined payment.
 UNKNOWN, LEGITIMATE, FRAUD, VOID = -1, 0, 1, 2

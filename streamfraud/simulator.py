@@ -10,8 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from streamfraud.compiled import Array
-from streamfraud.durations import DAY, HOUR
+from streamfraud.primitives.compiled import Array
+from streamfraud.primitives.durations import DAY, HOUR
 
 START = 20089 * DAY  # 2025-01-01
 CATEGORIES = np.array(["grocery", "restaurant", "fuel", "clothing", "transport", "electronics"])

@@ -4,16 +4,16 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from streamfraud.backtest import backtest
-from streamfraud.durations import NEVER
-from streamfraud.engine import Engine
+from streamfraud.drivers.backtest import backtest
+from streamfraud.engine.engine import Engine
 from streamfraud.events import FRAUD, LABELS, keyed
-from streamfraud.intake import Intake, Problems
+from streamfraud.intake.intake import Intake, Problems
+from streamfraud.primitives.durations import NEVER
+from streamfraud.scoring.card import Card
 from streamfraud.settings import Settings
 from streamfraud.simulator import CONFIG, Simulator
-from streamfraud.training.card import Card
 from streamfraud_connectors.workspace.models import ModelFolder
-from streamfraud_connectors.workspace.shelf import FolderShelf
+from streamfraud_connectors.workspace.segments import FolderShelf
 
 QUICK = {
     "training": {"trees": 20, "threads": 1},

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from sklearn.metrics import average_precision_score, f1_score
 
-from streamfraud.durations import DAY
+from streamfraud.primitives.durations import DAY
 from streamfraud.simulator import START
 from tests.streams import Run, configured, simulated
 

@@ -3,7 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from streamfraud.settings import Section, Settings
+from streamfraud.settings import Settings
+from streamfraud.settings.section import Section
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

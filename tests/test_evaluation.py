@@ -3,8 +3,8 @@ import pandas as pd
 import pytest
 from sklearn import metrics
 
-from streamfraud.durations import DAY
-from streamfraud.evaluation import evaluate
+from streamfraud.primitives.durations import DAY
+from streamfraud.report.evaluation import evaluate
 
 MONDAY = 4 * DAY
 

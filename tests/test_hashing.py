@@ -2,8 +2,8 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from streamfraud.hashing import derive_key, hash_text
-from streamfraud.keys import KeyIndex
+from streamfraud.primitives.hashing import derive_key, hash_text
+from streamfraud.primitives.keys import KeyIndex
 
 
 @pytest.mark.parametrize(

@@ -8,8 +8,8 @@ import threading
 from typing import Any
 
 from streamfraud.cli.main import main
-from streamfraud.engine import Engine
-from streamfraud_connectors.fleet.shards import Shards
+from streamfraud.engine.engine import Engine
+from streamfraud_connectors.kafka.fleet.shards import Shards
 from streamfraud_connectors.kafka.stream import KafkaStream
 from streamfraud_connectors.trainer import SpawnedTrainer
 from streamfraud_connectors.workspace.checkpoints import Checkpoints

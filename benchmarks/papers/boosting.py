@@ -7,7 +7,7 @@ from benchmarks.quality.learners import scored
 from benchmarks.quality.streams import Stream
 from streamfraud import HellingerBaggingClassifier, HellingerBoostingClassifier
 from streamfraud.features.layout import Layout
-from streamfraud.training.fitting import Encoding
+from streamfraud.scoring.encoding import Encoding
 
 
 def compare(stream: Stream) -> list[object]:
@@ -19,7 +19,7 @@ def compare(stream: Stream) -> list[object]:
         if not rows.fraud.any():
             continue
         encoding, bootstrap = (
-            Encoding.fit(window, Layout(stream.settings())),
+            Encoding.fit(window.rows, window.time, Layout(stream.settings())),
             Bootstrap(start, stop, 20),
         )
         frauds += (weight := bootstrap.total(scored(rows, 0), rows.fraud)[:, 0])

@@ -6,7 +6,7 @@ Each function returns the figure on the rows as they are, followed by its value 
 import numpy as np
 import pandas as pd
 
-from streamfraud.compiled import Array
+from streamfraud.primitives.compiled import Array
 
 _RESAMPLES = 1000
 

@@ -10,9 +10,10 @@ from benchmarks.quality.streams import Stream
 from streamfraud.balancing.strategies import STRATEGIES
 from streamfraud.errors import UntrainableError
 from streamfraud.features.layout import Layout
-from streamfraud.training.card import Card, Recipe
-from streamfraud.training.curve import Curve
-from streamfraud.training.fitting import Encoding, Prepared
+from streamfraud.scoring.card import Card, Recipe
+from streamfraud.scoring.curve import Curve
+from streamfraud.scoring.encoding import Encoding
+from streamfraud.training.fitting import Prepared
 from streamfraud.training.window import Window
 
 _FOREST_ROWS = 15_000  # On a whole window, one fit takes minutes.
@@ -45,7 +46,7 @@ def batch_peer(stream: Stream, name: str, seed: int) -> pd.DataFrame:
         else:
             model = RandomForestClassifier(random_state=seed)
         window = stream.window(card, None if name == "LightGBM" else _FOREST_ROWS)
-        encoding, rows = Encoding.fit(window, layout), stream.rows(start, stop)
+        encoding, rows = Encoding.fit(window.rows, window.time, layout), stream.rows(start, stop)
         model.fit(encoding.matrix(window.rows), window.fraud)
         parts.append(scored(rows, model.predict_proba(encoding.matrix(rows.rows))[:, 1]))
     return _with_alerts(stream, pd.concat(parts))

@@ -7,11 +7,11 @@ from typing import Any
 
 import pandas as pd
 
-from streamfraud.durations import DAY
+from streamfraud.primitives.durations import DAY
+from streamfraud.report.results import SCORES, run_backtest
 from streamfraud.settings import Settings
 from streamfraud.simulator import CONFIG, START, Simulator
 from streamfraud_connectors.files.history import History
-from streamfraud_connectors.results import SCORES, run_backtest
 from streamfraud_connectors.simulated import simulated_chunks
 
 _DAYS = 63

@@ -10,15 +10,15 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from streamfraud.compiled import Array
-from streamfraud.durations import DAY
 from streamfraud.events import Rows
+from streamfraud.primitives.compiled import Array
+from streamfraud.primitives.durations import DAY
+from streamfraud.report.results import SCORES, run_backtest
+from streamfraud.scoring.card import Card
 from streamfraud.settings import Settings
 from streamfraud.simulator import CONFIG, START, Simulator
-from streamfraud.training.card import Card
 from streamfraud.training.window import Window
 from streamfraud_connectors.files.history import open_history
-from streamfraud_connectors.results import SCORES, run_backtest
 from streamfraud_connectors.workspace.folder import Workspace
 
 # The event time from which each stream is judged.

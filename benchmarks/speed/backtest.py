@@ -11,7 +11,7 @@ from river.forest import ARFClassifier
 from benchmarks.quality.streams import Stream
 from benchmarks.speed.tables import Table, handbook
 from benchmarks.speed.timing import line, print_lines, process
-from streamfraud.compiled import Array
+from streamfraud.primitives.compiled import Array
 from streamfraud.training.window import Window
 
 

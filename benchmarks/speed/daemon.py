@@ -15,7 +15,7 @@ import numpy as np
 from benchmarks.speed.timing import line, print_lines, process
 from benchmarks.speed.traffic import NO_TRAINING, PARTITIONS, Traffic
 from benchmarks.tables import print_table
-from streamfraud.compiled import Array
+from streamfraud.primitives.compiled import Array
 from tests.broker.deployment import Run
 from tests.broker.fleet import Fleet
 from tests.broker.server import Broker

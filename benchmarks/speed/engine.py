@@ -12,12 +12,12 @@ from benchmarks.quality.streams import Stream
 from benchmarks.speed import backtest
 from benchmarks.speed.tables import week
 from benchmarks.speed.timing import line, print_lines
-from streamfraud.engine import Engine
+from streamfraud.engine.engine import Engine
 from streamfraud.events import Step, keyed
-from streamfraud.intake import Intake
+from streamfraud.intake.intake import Intake
 from streamfraud_connectors.files.history import open_history
 from streamfraud_connectors.workspace.folder import Workspace
-from streamfraud_connectors.workspace.shelf import FolderShelf
+from streamfraud_connectors.workspace.segments import FolderShelf
 
 _BATCH = 2000
 _EVENTS = 400_000  # Six weeks, which is enough for a champion with a full window.

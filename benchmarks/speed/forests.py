@@ -14,8 +14,8 @@ from benchmarks.speed.export import compile_forest
 from benchmarks.speed.tables import Table, later_week, week, wide
 from benchmarks.speed.timing import in_turns, line, print_lines, seconds
 from streamfraud import HellingerBaggingClassifier
-from streamfraud.durations import SECOND
 from streamfraud.events import Rows
+from streamfraud.primitives.durations import SECOND
 from streamfraud.settings import Settings
 from streamfraud.training.job import Job
 from streamfraud.training.window import Window

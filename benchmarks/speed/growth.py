@@ -11,7 +11,7 @@ from benchmarks.tables import print_table
 from streamfraud.ledger.log import Log
 from streamfraud.settings import Settings
 from streamfraud.simulator import CONFIG, Simulator
-from streamfraud_connectors.workspace.shelf import FolderShelf
+from streamfraud_connectors.workspace.segments import FolderShelf
 from tests.broker.deployment import toml
 
 _DAYS, _PER_DAY = 30, 4000

@@ -8,7 +8,7 @@ from pathlib import Path
 import duckdb
 import numpy as np
 
-from streamfraud.compiled import Array
+from streamfraud.primitives.compiled import Array
 
 _SPANS = (1, 7, 30)
 _DELAY = 7

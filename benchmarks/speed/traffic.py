@@ -13,7 +13,7 @@ import pyarrow as pa
 from confluent_kafka import Consumer, Producer, TopicPartition
 
 from streamfraud.simulator import CONFIG, Simulator
-from streamfraud_connectors.records import encode_rows, iso_times
+from streamfraud_connectors.codecs.records import encode_rows, iso_times
 from tests.broker.deployment import Run, toml
 from tests.broker.fleet import Fleet
 from tests.broker.server import Broker

@@ -11,13 +11,13 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.metrics_core import Metric
 from prometheus_client.utils import floatToGoString
 
-from streamfraud.compiled import Array
-from streamfraud.durations import NEVER, SECOND
-from streamfraud.engine import Engine
+from streamfraud.engine.engine import Engine
+from streamfraud.engine.ports import Models
 from streamfraud.monitoring.drift import SIGNALS
-from streamfraud.ports import Models
+from streamfraud.primitives.compiled import Array
+from streamfraud.primitives.durations import NEVER, SECOND
+from streamfraud.scoring.model import Model
 from streamfraud.settings import Settings
-from streamfraud.training.model import Model
 
 _TOTALS = {
     "decisions": "Decisions committed",

@@ -11,10 +11,10 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streamfraud.durations import DAY, NEVER, SECOND
+from streamfraud.engine.ports import Delivery, Offsets, Stream
 from streamfraud.events import FRAUD, LABELS, Outcomes, Step, keyed
-from streamfraud.intake import Intake, Problems
-from streamfraud.ports import Delivery, Offsets, Stream
+from streamfraud.intake.intake import Intake, Problems
+from streamfraud.primitives.durations import DAY, NEVER, SECOND
 from streamfraud.settings import Settings
 from streamfraud.simulator import CONFIG, START, Simulator
 

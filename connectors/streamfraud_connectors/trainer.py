@@ -10,8 +10,8 @@ from typing import Any
 
 from streamfraud.errors import UntrainableError
 from streamfraud.ledger.ledger import Ledger
+from streamfraud.scoring.model import Model
 from streamfraud.training.job import Job
-from streamfraud.training.model import Model
 
 _NICENESS = 19
 

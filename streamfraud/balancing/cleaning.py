@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from streamfraud.balancing.neighbours import Space
-from streamfraud.compiled import Array
+from streamfraud.primitives.compiled import Array
 
 _GROUP = 512
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from streamfraud.compiled import Array, inner, lean_kernel
+from streamfraud.primitives.compiled import Array, inner, lean_kernel
 
 TILE = 128  # Reference rows measured at once, stored feature by feature so that the sums vectorise.
 _GAP = 1e6  # Where a missing value sits: beside other missing values, a full cap from any other.

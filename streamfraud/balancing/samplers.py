@@ -10,8 +10,8 @@ import numpy as np
 from numpy.random import Generator
 
 from streamfraud.balancing.cleaning import TrainingSet
-from streamfraud.compiled import Array
 from streamfraud.errors import UntrainableError
+from streamfraud.primitives.compiled import Array
 
 SMOTE_NEIGHBOURS = 5
 

@@ -19,7 +19,7 @@ from streamfraud.balancing.samplers import (
     tomek,
     under,
 )
-from streamfraud.compiled import Array
+from streamfraud.primitives.compiled import Array
 
 MEMBERS = 10
 

@@ -6,13 +6,13 @@ from typing import Any
 import pyarrow as pa
 
 from streamfraud.cli.terminal import notes, print_table, progress_bar, results
-from streamfraud.durations import spell_time
 from streamfraud.errors import UntrainableError, UserError
+from streamfraud.primitives.durations import spell_time
+from streamfraud.report.results import REJECTED, REPORT, run_backtest
+from streamfraud.scoring.card import Card
 from streamfraud.settings import Settings
-from streamfraud.training.card import Card
 from streamfraud_connectors.config import Secrets, read_settings
 from streamfraud_connectors.files.history import open_history
-from streamfraud_connectors.results import REJECTED, REPORT, run_backtest
 
 _FIGURES = {
     "ap": "AP",

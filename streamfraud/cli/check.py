@@ -4,13 +4,13 @@ from pathlib import Path
 
 from streamfraud.cli.logs import start_logging
 from streamfraud.cli.terminal import print_json, print_table, results, spell
+from streamfraud.engine.ports import StreamError
 from streamfraud.errors import UserError
-from streamfraud.ports import StreamError
 from streamfraud.settings import Settings
 from streamfraud_connectors.config import Secrets, read_settings
-from streamfraud_connectors.fleet.charter import read_charter
-from streamfraud_connectors.fleet.topics import is_present
 from streamfraud_connectors.kafka.clients import Clients
+from streamfraud_connectors.kafka.fleet.manifest import read_charter
+from streamfraud_connectors.kafka.fleet.topics import is_present
 from streamfraud_connectors.kafka.survey import Finding, survey
 from streamfraud_connectors.workspace.folder import check_compatible
 

@@ -9,14 +9,14 @@ import pyarrow as pa
 
 from streamfraud.cli.backtest import announce, print_summary
 from streamfraud.cli.terminal import notes, results
-from streamfraud.durations import DAY
 from streamfraud.errors import UntrainableError
 from streamfraud.monitoring.quality import Confusion
+from streamfraud.primitives.durations import DAY
+from streamfraud.report.results import REPORT, run_backtest
+from streamfraud.scoring.card import Card
 from streamfraud.settings import Settings
 from streamfraud.simulator import CONFIG, START, Simulator
-from streamfraud.training.card import Card
 from streamfraud_connectors.files.history import History
-from streamfraud_connectors.results import REPORT, run_backtest
 from streamfraud_connectors.simulated import simulated_chunks
 
 _DAYS = 52

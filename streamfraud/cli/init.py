@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
+from streamfraud.autoconfig.draft import draft
 from streamfraud.cli.terminal import notes
 from streamfraud.errors import UserError
 from streamfraud.settings import Settings
 from streamfraud_connectors.files.formats import Source
-from streamfraud_connectors.inference.draft import draft
 
 
 def init(

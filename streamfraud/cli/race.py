@@ -9,12 +9,12 @@ import pyarrow as pa
 from sklearn.exceptions import ConvergenceWarning
 
 from streamfraud.cli.terminal import notes, print_json, print_table, results
-from streamfraud.compiled import Array
 from streamfraud.errors import UserError
-from streamfraud.intake import as_verdicts
+from streamfraud.intake.values import as_verdicts
 from streamfraud.library.base import Data
 from streamfraud.library.classifiers import classifier
 from streamfraud.library.racing import RacingClassifier, race_folds
+from streamfraud.primitives.compiled import Array
 from streamfraud_connectors.files.batch import locate
 from streamfraud_connectors.files.tables import read_table
 

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from streamfraud.cli.logs import start_logging
 from streamfraud.cli.terminal import progress_bar, results
+from streamfraud.engine.ports import StreamError
 from streamfraud.errors import UserError
-from streamfraud.ports import StreamError
 from streamfraud_connectors.config import Secrets, read_settings
 from streamfraud_connectors.files.history import open_history
 from streamfraud_connectors.kafka import feeding

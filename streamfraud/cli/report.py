@@ -7,9 +7,9 @@ import msgspec
 
 from streamfraud.cli.terminal import results
 from streamfraud.errors import CorruptError, UserError
-from streamfraud_connectors.report.page import write_report
-from streamfraud_connectors.report.summary import summarise_live
-from streamfraud_connectors.results import REPORT, SUMMARY
+from streamfraud.report.page import write_report
+from streamfraud.report.results import REPORT, SUMMARY
+from streamfraud.report.summary import summarise_live
 from streamfraud_connectors.workspace.folder import Workspace
 
 

@@ -8,21 +8,21 @@ from pathlib import Path
 from threading import Event
 
 from streamfraud.cli.logs import start_logging
-from streamfraud.daemon import Daemon
-from streamfraud.ports import Stream
-from streamfraud.warmup import warm_up
+from streamfraud.drivers.daemon import Daemon
+from streamfraud.drivers.warmup import warm_up
+from streamfraud.engine.ports import Stream
 from streamfraud_connectors.config import Secrets, read_settings
-from streamfraud_connectors.endpoints import serve
-from streamfraud_connectors.fleet.charter import read_charter
-from streamfraud_connectors.fleet.learner import LearnerStream
-from streamfraud_connectors.fleet.member import Member
+from streamfraud_connectors.http.endpoints import serve
 from streamfraud_connectors.kafka.clients import Clients
+from streamfraud_connectors.kafka.fleet.learner import LearnerStream
+from streamfraud_connectors.kafka.fleet.manifest import read_charter
+from streamfraud_connectors.kafka.fleet.member import Member
 from streamfraud_connectors.kafka.reader import Reader
 from streamfraud_connectors.kafka.stream import KafkaStream, Owner
 from streamfraud_connectors.prometheus import Exporter
 from streamfraud_connectors.trainer import SpawnedTrainer
 from streamfraud_connectors.workspace.folder import Workspace, for_daemon, for_learner, hand_over
-from streamfraud_connectors.workspace.shelf import FolderShelf
+from streamfraud_connectors.workspace.segments import FolderShelf
 
 log = logging.getLogger(__name__)
 

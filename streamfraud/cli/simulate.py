@@ -8,12 +8,12 @@ from tempfile import TemporaryDirectory
 from streamfraud.cli.logs import start_logging
 from streamfraud.cli.signals import until_signalled
 from streamfraud.cli.terminal import results
-from streamfraud.daemon import Daemon
+from streamfraud.drivers.daemon import Daemon
+from streamfraud.engine.ports import StreamError
 from streamfraud.errors import UserError
-from streamfraud.ports import StreamError
 from streamfraud.settings import Settings
 from streamfraud_connectors.config import Secrets, read_settings
-from streamfraud_connectors.endpoints import serve
+from streamfraud_connectors.http.endpoints import serve
 from streamfraud_connectors.kafka import feeding
 from streamfraud_connectors.kafka.clients import Clients
 from streamfraud_connectors.prometheus import Exporter

@@ -4,12 +4,12 @@ import time
 from pathlib import Path
 
 from streamfraud.cli.terminal import print_table, results, spell
+from streamfraud.engine.ports import StreamError
 from streamfraud.errors import UserError
-from streamfraud.ports import StreamError
 from streamfraud_connectors.config import Secrets, read_settings
-from streamfraud_connectors.fleet.founding import found
-from streamfraud_connectors.fleet.topics import FleetTopics
 from streamfraud_connectors.kafka.clients import Clients
+from streamfraud_connectors.kafka.fleet.setup import found
+from streamfraud_connectors.kafka.fleet.topics import FleetTopics
 
 _RETRY_S = 0.5
 

@@ -2,9 +2,9 @@
 
 from collections import Counter
 
-from streamfraud.durations import spell_duration
 from streamfraud.errors import UserError
 from streamfraud.features.stages import entity_feature_names
+from streamfraud.primitives.durations import spell_duration
 from streamfraud.settings import Settings
 
 

@@ -6,9 +6,9 @@ key's memory and the time per event are fixed, however busy the key is.
 
 import numpy as np
 
-from streamfraud.compiled import Array, inner, lean_kernel
-from streamfraud.durations import HOUR, NEVER
 from streamfraud.events import FRAUD, LEGITIMATE
+from streamfraud.primitives.compiled import Array, inner, lean_kernel
+from streamfraud.primitives.durations import HOUR, NEVER
 
 BUCKETS = 8
 IDLE_SPANS = 2  # A key untouched for this many longest spans starts afresh.

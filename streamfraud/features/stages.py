@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from streamfraud.compiled import Array
-from streamfraud.durations import spell_duration
 from streamfraud.events import Outcomes, Transactions
 from streamfraud.features import rolling
 from streamfraud.features.rolling import BUCKETS, IDLE_SPANS
 from streamfraud.features.state import KeyedState
+from streamfraud.primitives.compiled import Array
+from streamfraud.primitives.durations import spell_duration
 from streamfraud.settings import Settings
 
 PLACING_BIT = 48  # From this bit up, a pair has its owner's key, so a fleet keeps them together.

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from streamfraud.compiled import Array
-from streamfraud.durations import NEVER
 from streamfraud.features.rolling import TOUCHED
-from streamfraud.keys import KeyIndex
+from streamfraud.primitives.compiled import Array
+from streamfraud.primitives.durations import NEVER
+from streamfraud.primitives.keys import KeyIndex
 
 
 class KeyedState:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from streamfraud.engine import Engine
+from streamfraud.engine.engine import Engine
 from streamfraud.fleet.shard import RECENT_IDS, Shard
 from streamfraud.fleet.stages import Stage
 from streamfraud.settings import Settings

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from streamfraud.compiled import Array
-from streamfraud.durations import NEVER
 from streamfraud.events import Outcomes
 from streamfraud.features.stages import Batch, history_stages
 from streamfraud.features.state import KeyedState
-from streamfraud.fleet import parcels
-from streamfraud.fleet.parcels import OUTCOMES, TRANSACTIONS, Parcel
+from streamfraud.fleet import batches
+from streamfraud.fleet.batches import OUTCOMES, TRANSACTIONS, Parcel
 from streamfraud.fleet.stages import Stage
+from streamfraud.primitives.compiled import Array
+from streamfraud.primitives.durations import NEVER
 from streamfraud.settings import Settings
 
 RECENT_IDS = "recent ids"
@@ -36,8 +36,8 @@ class Shard:
         """Fold in the records before `offset`. Returns their transactions, with our columns."""
         arrivals, count = [], 0
         after = [0] * len(self._waiting)  # How many transactions each table of outcomes follows.
-        for table in (parcels.unpack(value, TRANSACTIONS, OUTCOMES) for value in values):
-            if parcels.kind_of(table) == OUTCOMES:
+        for table in (batches.unpack(value, TRANSACTIONS, OUTCOMES) for value in values):
+            if batches.kind_of(table) == OUTCOMES:
                 self._waiting.append(table)
                 after.append(count)
             else:
@@ -84,7 +84,7 @@ class Shard:
             none = np.empty(0, np.int64)
             return Outcomes(none, none, none, no_keys, none, none, none)
         sizes = [len(table) for table in self._waiting]
-        o = parcels.outcomes_of(self._waiting, np.repeat(np.array(after, np.int64), sizes))
+        o = batches.outcomes_of(self._waiting, np.repeat(np.array(after, np.int64), sizes))
         before = np.maximum.accumulate(np.maximum(o.before, clock.searchsorted(o.clock)))
         due = int(before.searchsorted(len(clock)))
         rest = pa.concat_tables(self._waiting).slice(due)

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from streamfraud.compiled import Array
 from streamfraud.features.stages import PLACING_BIT
+from streamfraud.primitives.compiled import Array
 from streamfraud.settings import Settings
 
 

@@ -7,15 +7,15 @@ import numpy as np
 import pyarrow as pa
 from msgspec import structs
 
-from streamfraud.compiled import Array
-from streamfraud.durations import NEVER
+from streamfraud.engine.scorer import Scorer
 from streamfraud.events import Transactions
-from streamfraud.fleet.parcels import Parcel, Post, scored_records
+from streamfraud.fleet.batches import Parcel, Post, scored_records
 from streamfraud.fleet.shard import Shard
 from streamfraud.fleet.stages import stages
-from streamfraud.scorer import Scorer
+from streamfraud.primitives.compiled import Array
+from streamfraud.primitives.durations import NEVER
+from streamfraud.scoring.model import Model
 from streamfraud.settings import Settings
-from streamfraud.training.model import Model
 
 
 @dataclass

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from streamfraud.compiled import Array
-from streamfraud.ledger.shelf import Shelf
+from streamfraud.ledger.segments import Shelf
+from streamfraud.primitives.compiled import Array
 
 _FAN_IN = 8
 _MOST_ROWS = 2**26  # In one file, of 1 GiB. A checkpoint waits for its merge.

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from streamfraud.compiled import Array, kernel
-from streamfraud.durations import DAY, NEVER
 from streamfraud.events import LEGITIMATE, UNKNOWN, Outcomes, Step
-from streamfraud.keys import KeyIndex
 from streamfraud.ledger.ledger import Ledger
+from streamfraud.primitives.compiled import Array, kernel
+from streamfraud.primitives.durations import DAY, NEVER
+from streamfraud.primitives.keys import KeyIndex
 from streamfraud.settings import Settings
 
 # `time` ranks a transaction's labels; `due` is when this one applies, or began to wait for its row.

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from streamfraud.compiled import Array
-from streamfraud.durations import NEVER
 from streamfraud.events import LEGITIMATE, UNKNOWN, Transactions
 from streamfraud.ledger.log import Log
-from streamfraud.ledger.shelf import Shelf
+from streamfraud.ledger.segments import Shelf
+from streamfraud.primitives.compiled import Array
+from streamfraud.primitives.durations import NEVER
 from streamfraud.settings import Settings
 
 UNSCORED = -1

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from streamfraud.compiled import Array
-from streamfraud.keys import KeyIndex
 from streamfraud.ledger.index import Index, Run
-from streamfraud.ledger.shelf import Shelf
+from streamfraud.ledger.segments import Shelf
+from streamfraud.primitives.compiled import Array
+from streamfraud.primitives.keys import KeyIndex
 
 
 @dataclass(frozen=True)

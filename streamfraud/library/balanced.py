@@ -15,10 +15,10 @@ from sklearn.utils import check_scalar, get_tags
 from streamfraud.balancing.cleaning import TrainingSet
 from streamfraud.balancing.samplers import Sample
 from streamfraud.balancing.strategies import STRATEGIES, Strategy
-from streamfraud.compiled import Array
 from streamfraud.library.base import Classifier, Data, draw_seed
 from streamfraud.library.trees import HellingerBaggingClassifier
-from streamfraud.settings import suggest
+from streamfraud.primitives.compiled import Array
+from streamfraud.settings.section import suggest
 
 # A name, an object with `fit_resample`, or a function from X and y to a new X and y.
 Choice = str | Callable[[Any, Array], tuple[Any, Any]] | Any

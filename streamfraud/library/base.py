@@ -10,7 +10,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, check_is_fitted, check_X_y, validate_data
 
-from streamfraud.compiled import Array
+from streamfraud.primitives.compiled import Array
 
 _MATRIX = {"dtype": [np.float64, np.float32], "ensure_all_finite": False}
 

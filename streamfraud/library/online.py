@@ -9,10 +9,13 @@ from river import base
 
 from streamfraud.errors import UntrainableError, UserError
 from streamfraud.events import Rows
+from streamfraud.library.pickles import answer_to_old_names
+from streamfraud.scoring.model import Model
 from streamfraud.settings import Settings
 from streamfraud.training.job import Job
-from streamfraud.training.model import Model
 from streamfraud.training.window import Window
+
+answer_to_old_names()
 
 _Fields = tuple[list[Any], list[Any]]  # The numeric features, and the nominal ones.
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from streamfraud.compiled import Array
 from streamfraud.library.base import Coding
+from streamfraud.primitives.compiled import Array
 from streamfraud.trees.binning import MISSING, Bins
 from streamfraud.trees.forest import Forest
 from streamfraud.trees.growing import CHILD, FEATURE, LOW, WIDTH

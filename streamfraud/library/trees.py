@@ -9,9 +9,9 @@ from joblib import effective_n_jobs
 from sklearn.utils import check_scalar
 from sklearn.utils.validation import _check_sample_weight, check_is_fitted
 
-from streamfraud.compiled import Array, in_threads
 from streamfraud.library.base import Classifier, draw_seed
 from streamfraud.library.rules import rules
+from streamfraud.primitives.compiled import Array, in_threads
 from streamfraud.trees.bagging import Growth, draw_seeds, grow_forest
 from streamfraud.trees.binning import MAX_BINS, Bins
 from streamfraud.trees.forest import Forest

@@ -10,10 +10,10 @@ from sklearn.utils import get_tags
 
 from streamfraud.balancing.cleaning import TrainingSet
 from streamfraud.balancing.samplers import Sample, synthesise
-from streamfraud.compiled import Array
 from streamfraud.library.balanced import seeded
 from streamfraud.library.base import Classifier, Data, draw_seed
 from streamfraud.library.trees import HellingerTreeClassifier
+from streamfraud.primitives.compiled import Array
 
 _KEPT = (0.8, 0.6, 0.4, 0.2, 0.1)
 _ADDED = (0.5, 1, 2, 3, 4, 5)

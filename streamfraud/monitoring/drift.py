@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from streamfraud.compiled import Array
-from streamfraud.durations import NEVER
 from streamfraud.events import FRAUD, LEGITIMATE
 from streamfraud.monitoring.shifts import ShiftDetector
+from streamfraud.primitives.compiled import Array
+from streamfraud.primitives.durations import NEVER
 
 SIGNALS = ("scores", "misses", "false alerts")
 _BLOCK = 256  # Scores are summed in blocks: ADWIN is slow to see a change in values near 0.

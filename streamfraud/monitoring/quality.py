@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from streamfraud.compiled import Array
-from streamfraud.durations import DAY, HOUR, SECOND
 from streamfraud.events import FRAUD, LEGITIMATE
+from streamfraud.primitives.compiled import Array
+from streamfraud.primitives.durations import DAY, HOUR, SECOND
 from streamfraud.settings import Settings
 
 _BUCKETS = 24

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import river
 
-from streamfraud.compiled import Array
+from streamfraud.primitives.compiled import Array
 
 _REMEMBERED = 4096
 

@@ -4,7 +4,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from streamfraud.compiled import Array
+from streamfraud.primitives.compiled import Array
 
 
 def time_blocks(fraud: Array, start: int, count: int) -> list[slice]:

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import stats
 
-from streamfraud.compiled import Array
+from streamfraud.primitives.compiled import Array
 
 
 def losers(scores: Array, alpha: float) -> dict[int, str]:

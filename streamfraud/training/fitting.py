@@ -3,60 +3,19 @@
 from dataclasses import dataclass
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from streamfraud.balancing.cleaning import TrainingSet
 from streamfraud.balancing.samplers import Sample
 from streamfraud.balancing.strategies import MEMBERS, STRATEGIES
-from streamfraud.compiled import Array
-from streamfraud.durations import DAY
 from streamfraud.events import Rows
 from streamfraud.features.layout import Layout
-from streamfraud.training.card import Recipe
+from streamfraud.primitives.compiled import Array
+from streamfraud.scoring.card import Recipe
+from streamfraud.scoring.encoding import Encoding
 from streamfraud.training.window import Window
 from streamfraud.trees.bagging import Growth, draw_seeds, grow_forest
-from streamfraud.trees.binning import MAX_BINS, Bins
+from streamfraud.trees.binning import Bins
 from streamfraud.trees.forest import Forest
-
-_FEW_VALUES = 16
-
-
-@dataclass(frozen=True)
-class Encoding:
-    """The numeric columns that a model uses, and the nominal values that it knows by name."""
-
-    columns: Array
-    vocabularies: list[pa.Array]
-
-    @classmethod
-    def fit(cls, window: Window, layout: Layout) -> "Encoding":
-        """Leave out the columns that could only tell a tree when a row happened."""
-        numbers, vocabularies = window.rows.numbers, []
-        gaps = np.isnan(numbers)
-        used = ((numbers != numbers[0]) & ~(gaps & gaps[0])).any(axis=0)
-        days = (window.time[-1] - window.time[0]) / DAY
-        used[layout.weekday] &= days >= 14
-        used[layout.hour] = days >= 2 or not np.delete(used, layout.hour).any()
-        for values, *history in zip(window.rows.nominals, layout.shares, layout.rates, strict=True):
-            names, counts = pc.value_counts(pc.utf8_lower(values.drop_null())).flatten()
-            commonest = np.argsort(-counts.to_numpy(), stable=True)[: MAX_BINS - 2]
-            vocabularies.append(names.take(commonest))
-            used[history] &= len(names) > _FEW_VALUES  # Trees learn a few values better by name.
-        return cls(np.flatnonzero(used), vocabularies)
-
-    @property
-    def nominal(self) -> Array:
-        return np.arange(len(self.columns) + len(self.vocabularies)) >= len(self.columns)
-
-    def matrix(self, rows: Rows) -> Array:
-        X = np.empty((len(rows), len(self.nominal)), np.float32)
-        X[:, : len(self.columns)] = rows.numbers.take(self.columns, axis=1)
-        for at, (values, known) in enumerate(zip(rows.nominals, self.vocabularies, strict=True)):
-            codes = pc.index_in(pc.utf8_lower(values), known).fill_null(len(known)).to_numpy()
-            missing = values.is_null().to_numpy(zero_copy_only=False)
-            X[:, len(self.columns) + at] = np.where(missing, np.nan, codes)
-        return X
 
 
 @dataclass(frozen=True)
@@ -73,7 +32,7 @@ class Prepared:
     """A window, encoded and binned once for any number of recipes."""
 
     def __init__(self, window: Window, layout: Layout) -> None:
-        self.encoding = Encoding.fit(window, layout)
+        self.encoding = Encoding.fit(window.rows, window.time, layout)
         X, nominal = self.encoding.matrix(window.rows), self.encoding.nominal
         self.source = TrainingSet(X, window.fraud, nominal)
         self.bins = Bins.fit(X, window.fraud, nominal)

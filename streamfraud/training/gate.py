@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from streamfraud.compiled import Array
-from streamfraud.training.card import Gate
-from streamfraud.training.curve import Curve
+from streamfraud.primitives.compiled import Array
+from streamfraud.scoring.card import Gate
+from streamfraud.scoring.curve import Curve
 
 _LEAST_FRAUDS = 20
 _MARGIN = 0.02

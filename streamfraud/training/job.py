@@ -7,20 +7,21 @@ import numpy as np
 from msgspec.structs import replace
 
 from streamfraud.balancing.strategies import STRATEGIES
-from streamfraud.compiled import Array
-from streamfraud.durations import DAY
 from streamfraud.errors import UntrainableError
 from streamfraud.features.layout import Layout
+from streamfraud.features.profile import Profile, watched_columns
 from streamfraud.ledger.ledger import Ledger
-from streamfraud.monitoring.profile import Profile, watched_columns
+from streamfraud.primitives.compiled import Array
+from streamfraud.primitives.durations import DAY
+from streamfraud.scoring.calibration import Calibration
+from streamfraud.scoring.card import Card, Gate, Heat, Recipe
+from streamfraud.scoring.curve import Curve
+from streamfraud.scoring.encoding import Encoding
+from streamfraud.scoring.model import Model
+from streamfraud.scoring.policy import choose_threshold, plan_budget
 from streamfraud.settings import Settings
-from streamfraud.training.calibration import Calibration
-from streamfraud.training.card import Card, Gate, Heat, Recipe
-from streamfraud.training.curve import Curve
-from streamfraud.training.fitting import Encoding, Fitted, Prepared, recent_part
+from streamfraud.training.fitting import Fitted, Prepared, recent_part
 from streamfraud.training.gate import judge
-from streamfraud.training.model import Model
-from streamfraud.training.policy import choose_threshold, plan_budget
 from streamfraud.training.window import Window, immature_window, mature_window
 
 _HELD_OUT_SHARE = 0.25
@@ -112,7 +113,7 @@ class Job:
 
         training, race, layout = self.settings.training, self.settings.race, Layout(self.settings)
         names = list(race.strategies or STRATEGIES)
-        features = len(Encoding.fit(window, layout).nominal)
+        features = len(Encoding.fit(window.rows, window.time, layout).nominal)
         count = max(round(features * (training.max_features or features**-0.5)), 1)
         plain = incumbent = Recipe(names[0], training.ratio, count, training.min_leaf)
         if self.latest and self.latest.recipe.strategy in names:

@@ -7,15 +7,15 @@ from msgspec.structs import replace
 
 from streamfraud.balancing.samplers import over, smote, under
 from streamfraud.balancing.strategies import STRATEGIES
-from streamfraud.compiled import Array
-from streamfraud.durations import DAY
 from streamfraud.errors import UntrainableError
 from streamfraud.features.layout import Layout
+from streamfraud.primitives.compiled import Array
+from streamfraud.primitives.durations import DAY
 from streamfraud.racing.blocks import time_blocks
 from streamfraud.racing.frace import frace
+from streamfraud.scoring.card import Heat, Line, Recipe
+from streamfraud.scoring.curve import Curve
 from streamfraud.settings import Settings
-from streamfraud.training.card import Heat, Line, Recipe
-from streamfraud.training.curve import Curve
 from streamfraud.training.fitting import Prepared, recent_part
 from streamfraud.training.window import Window
 

@@ -1,7 +1,7 @@
 """When to train, and whether to race. All it remembers is on the last model's card."""
 
+from streamfraud.scoring.card import Card
 from streamfraud.settings import Settings
-from streamfraud.training.card import Card
 
 _CHECKS_PER_PERIOD = 24
 

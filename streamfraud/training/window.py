@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from streamfraud.compiled import Array
 from streamfraud.errors import UntrainableError
 from streamfraud.events import FRAUD, LEGITIMATE, Rows
 from streamfraud.ledger.ledger import Ledger
+from streamfraud.primitives.compiled import Array
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from streamfraud.compiled import Array, lean_kernel
+from streamfraud.primitives.compiled import Array, lean_kernel
 
 # The heaviest row's units. That is finer than float32, and leaves room to draw a row 31 times.
 _WEIGHT_BITS = 26

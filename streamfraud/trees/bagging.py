@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from streamfraud.compiled import Array, in_threads
+from streamfraud.primitives.compiled import Array, in_threads
 from streamfraud.trees.bag import Urn
 from streamfraud.trees.binning import Bins, transposed
 from streamfraud.trees.forest import Forest

@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from streamfraud.compiled import Array, lean_kernel
+from streamfraud.primitives.compiled import Array, lean_kernel
 
 MISSING = 0
 MAX_BINS = 255

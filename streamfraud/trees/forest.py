@@ -9,7 +9,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from streamfraud.compiled import Array, in_threads, inner, lean_kernel, trailing_zeros
+from streamfraud.primitives.compiled import Array, in_threads, inner, lean_kernel, trailing_zeros
 from streamfraud.trees.growing import ANY_CODE, CHILD, FEATURE, LOW, WIDTH
 
 _ROWS_PER_THREAD = 4096

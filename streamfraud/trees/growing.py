@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamfraud.compiled import Array, inner, lean_kernel, trailing_zeros
+from streamfraud.primitives.compiled import Array, inner, lean_kernel, trailing_zeros
 
 # The columns of a node. The right child follows the left one. A leaf is its own left child and
 # sends every code there.

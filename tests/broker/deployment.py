@@ -13,7 +13,7 @@ import pyarrow as pa
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition
 from prometheus_client.parser import text_string_to_metric_families
 
-from streamfraud.durations import NEVER
+from streamfraud.primitives.durations import NEVER
 from streamfraud_connectors.workspace.folder import Workspace
 from tests.broker.server import until
 from tests.command import COMMAND, streamfraud

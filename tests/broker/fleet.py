@@ -5,7 +5,7 @@ from contextlib import closing
 from kafka import TopicPartition
 
 from streamfraud_connectors.config import read_settings
-from streamfraud_connectors.fleet.topics import FleetTopics
+from streamfraud_connectors.kafka.fleet.topics import FleetTopics
 from tests.broker.deployment import Deployment
 from tests.broker.server import until
 from tests.command import streamfraud

@@ -6,14 +6,14 @@ from threading import Event
 import numpy as np
 import pyarrow as pa
 
-from streamfraud.daemon import Daemon
+from streamfraud.drivers.daemon import Daemon
+from streamfraud.drivers.ordering import Ordering, Partition
+from streamfraud.engine.ports import Stream
 from streamfraud.errors import UntrainableError
-from streamfraud.hashing import hash_ids
-from streamfraud.ordering import Ordering, Partition
-from streamfraud.ports import Stream
+from streamfraud.primitives.hashing import hash_ids
 from streamfraud_connectors.kafka.inbox import Inbox
-from streamfraud_connectors.kafka.link import Records
 from streamfraud_connectors.kafka.reader import Reader
+from streamfraud_connectors.kafka.transport import Records
 from streamfraud_connectors.workspace.folder import Workspace, for_daemon
 from tests.daemon import payments
 

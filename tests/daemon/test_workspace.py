@@ -7,10 +7,10 @@ from itertools import count
 
 import pytest
 
+from streamfraud.engine.ports import StreamError
 from streamfraud.errors import CorruptError, FatalError, UserError
-from streamfraud.ports import StreamError
 from streamfraud_connectors.workspace.folder import Workspace, for_backtest, for_daemon
-from streamfraud_connectors.workspace.shelf import FolderShelf
+from streamfraud_connectors.workspace.segments import FolderShelf
 from tests.broker.server import until
 from tests.daemon import payments
 from tests.daemon.payments import CARD_COUNT, DAY, payment

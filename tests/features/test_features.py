@@ -2,11 +2,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from streamfraud.durations import DAY, HOUR
-from streamfraud.engine import Engine
+from streamfraud.engine.engine import Engine
 from streamfraud.events import Step
+from streamfraud.primitives.durations import DAY, HOUR
 from streamfraud.simulator import START
-from streamfraud_connectors.workspace.shelf import FolderShelf
+from streamfraud_connectors.workspace.segments import FolderShelf
 from tests.features import twin
 from tests.streams import Run, configured, fraud_labels, transactions
 

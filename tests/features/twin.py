@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from streamfraud.durations import HOUR, spell_duration
+from streamfraud.primitives.durations import HOUR, spell_duration
 
 
 def features(frame, settings):

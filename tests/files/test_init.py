@@ -3,9 +3,9 @@ import tomllib
 import numpy as np
 import pytest
 
+from streamfraud.autoconfig.draft import draft
 from streamfraud.errors import UserError
 from streamfraud_connectors.files.formats import Source
-from streamfraud_connectors.inference.draft import draft
 from tests.needs import data
 from tests.streams import simulated
 

@@ -8,17 +8,17 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from streamfraud.engine import Engine
+from streamfraud.engine.engine import Engine
 from streamfraud.errors import CorruptError
 from streamfraud.events import Step
-from streamfraud.fleet import parcels
+from streamfraud.fleet import batches
 from streamfraud.fleet.alignment import Standing, too_far_ahead
 from streamfraud.fleet.seeding import seeds
 from streamfraud.fleet.shard import Shard
 from streamfraud.fleet.worker import Worker
 from streamfraud.settings import Settings
 from streamfraud_connectors.workspace import archive
-from streamfraud_connectors.workspace.shelf import FolderShelf
+from streamfraud_connectors.workspace.segments import FolderShelf
 from tests.daemon import payments
 from tests.streams import configured, fraud_labels, simulated, transactions
 
@@ -36,7 +36,7 @@ class Logs:
             self.logs[stage, partition].append(value)
 
     def decide(self, batch, outcomes):
-        self.post(post for s in self.worker.stages for post in parcels.outcome_posts(outcomes, s))
+        self.post(post for s in self.worker.stages for post in batches.outcome_posts(outcomes, s))
         turn = self.worker.turn((batch, np.zeros(len(batch))), [])
         while turn.posts:
             self.post(turn.posts)
@@ -44,7 +44,7 @@ class Logs:
                 (s, self.logs[at][s.offset :], len(self.logs[at])) for at, s in self.shards.items()
             ]
             turn = self.worker.turn(None, unread)
-        return parcels.scored_of([parcels.unpack(v, parcels.SCORED) for v in turn.scored])[1]
+        return batches.scored_of([batches.unpack(v, batches.SCORED) for v in turn.scored])[1]
 
 
 def frame(served):
@@ -97,7 +97,7 @@ def test_a_shards_output_depends_on_its_log_and_not_on_how_it_is_read(tmp_path):
             state, again = stored(again.state()), Shard(settings, shard.stage)
             again.restore(state)
         whole = Shard(settings, shard.stage).advance(log, len(log))
-        pieces = parcels.Parcel.join(list(filter(None, parts)))
+        pieces = batches.Parcel.join(list(filter(None, parts)))
         assert pieces.transactions.id == whole.transactions.id
         np.testing.assert_array_equal(pieces.histories, whole.histories)
 
@@ -106,15 +106,15 @@ def test_a_large_batch_is_divided_into_records_that_kafka_takes():
     settings = configured(fleet={"partitions": 1})
     batch = transactions(simulated(1, per_day=30_000), settings)
     posts = Worker(settings).turn((batch, np.zeros(len(batch))), []).posts
-    tables = [parcels.unpack(post.value, parcels.TRANSACTIONS) for post in posts]
+    tables = [batches.unpack(post.value, batches.TRANSACTIONS) for post in posts]
     assert len(posts) > 1 and max(len(post.value) for post in posts) < 2**20
-    assert parcels.Parcel.of(tables).transactions.id == batch.id
+    assert batches.Parcel.of(tables).transactions.id == batch.id
 
 
 @pytest.mark.parametrize("value", [None, b"{}", b"\xff" * 64])
 def test_a_strangers_record_is_refused(value):
     with pytest.raises(CorruptError, match="not written by the fleet"):
-        parcels.unpack(value, parcels.TRANSACTIONS)
+        batches.unpack(value, batches.TRANSACTIONS)
 
 
 def test_only_a_backlog_holds_others_back():

@@ -5,7 +5,7 @@ import pytest
 
 from streamfraud.ledger import index
 from streamfraud.ledger.log import Log
-from streamfraud_connectors.workspace.shelf import FolderShelf
+from streamfraud_connectors.workspace.segments import FolderShelf
 
 RECORD = np.dtype([("key", "u8"), ("time", "i8")])
 

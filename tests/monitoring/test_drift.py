@@ -2,9 +2,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from streamfraud.durations import DAY, NEVER
 from streamfraud.monitoring.drift import DriftLog
 from streamfraud.monitoring.shifts import ShiftDetector
+from streamfraud.primitives.durations import DAY, NEVER
 from streamfraud.simulator import START
 from tests.streams import Run, configured, simulated
 

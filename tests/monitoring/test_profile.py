@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from streamfraud.monitoring.profile import Profile
+from streamfraud.features.profile import Profile
 
 RNG = np.random.default_rng(0)
 NORMAL = RNG.normal(size=5000)

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from sklearn.metrics import f1_score
 
-from streamfraud.durations import DAY
 from streamfraud.monitoring.quality import Quality
+from streamfraud.primitives.durations import DAY
 from tests.streams import configured
 
 

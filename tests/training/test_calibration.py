@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.special import expit, logit
 
-from streamfraud.training.calibration import Calibration
+from streamfraud.scoring.calibration import Calibration
 
 GRID = np.linspace(1e-6, 1 - 1e-6, 2001)
 

@@ -6,11 +6,11 @@ import pandas as pd
 import pytest
 
 from streamfraud.balancing.strategies import STRATEGIES
-from streamfraud.durations import DAY
 from streamfraud.errors import UntrainableError
 from streamfraud.events import Rows
 from streamfraud.features.layout import Layout
-from streamfraud.training.card import Recipe
+from streamfraud.primitives.durations import DAY
+from streamfraud.scoring.card import Recipe
 from streamfraud.training.job import Job
 from streamfraud.training.race import Track
 from streamfraud.training.window import mature_window

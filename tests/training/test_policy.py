@@ -3,10 +3,10 @@ import pytest
 from scipy.special import expit
 from sklearn.metrics import fbeta_score
 
-from streamfraud.durations import DAY
-from streamfraud.settings import Alerts
-from streamfraud.training.pacing import Pace
-from streamfraud.training.policy import choose_threshold, plan_budget
+from streamfraud.primitives.durations import DAY
+from streamfraud.scoring.pacing import Pace
+from streamfraud.scoring.policy import choose_threshold, plan_budget
+from streamfraud.settings.learning import Alerts
 
 RNG = np.random.default_rng(0)
 SCORES = expit(RNG.normal(-5, 3, 40_000))

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from streamfraud.compiled import Array
 from streamfraud.errors import UserError
-from streamfraud.intake import Problems
-from streamfraud.settings import suggest
+from streamfraud.intake.intake import Problems
+from streamfraud.primitives.compiled import Array
+from streamfraud.settings.section import suggest
 
 BATCH_ROWS = 32_768
 

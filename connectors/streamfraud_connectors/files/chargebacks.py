@@ -8,11 +8,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streamfraud.compiled import Array
-from streamfraud.durations import NEVER
 from streamfraud.errors import UserError
 from streamfraud.events import LABELS, LEGITIMATE
-from streamfraud.intake import Intake, Problems, as_numbers, as_text, as_verdicts, is_text
+from streamfraud.intake.intake import Intake, Problems
+from streamfraud.intake.values import as_numbers, as_text, as_verdicts, is_text
+from streamfraud.primitives.compiled import Array
+from streamfraud.primitives.durations import NEVER
 from streamfraud.settings import Settings
 from streamfraud_connectors.files.batch import Batch, fold, locate, words
 from streamfraud_connectors.files.formats import Source

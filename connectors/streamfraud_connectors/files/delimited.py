@@ -17,7 +17,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamfraud.errors import UserError
-from streamfraud.intake import Problems
+from streamfraud.intake.intake import Problems
 from streamfraud_connectors.files.batch import BATCH_ROWS, Batch, fold, locate
 
 _SEPARATORS = ",;\t|"

@@ -17,8 +17,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from streamfraud.errors import UserError
-from streamfraud.intake import Problems
-from streamfraud.settings import Files, Limits
+from streamfraud.intake.intake import Problems
+from streamfraud.settings.data import Files
+from streamfraud.settings.running import Limits
 from streamfraud_connectors.files import delimited, json_lines
 from streamfraud_connectors.files.batch import BATCH_ROWS, Batch, locate
 

@@ -12,16 +12,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streamfraud.durations import DAY, NEVER, SECOND
 from streamfraud.errors import UserError
 from streamfraud.events import LABELS, LEGITIMATE, UNKNOWN
-from streamfraud.intake import Intake, Problems
-from streamfraud.settings import Schema, Settings
+from streamfraud.intake.intake import Intake, Problems
+from streamfraud.primitives.durations import DAY, NEVER, SECOND
+from streamfraud.settings import Settings
+from streamfraud.settings.data import Schema
 from streamfraud_connectors.files.chargebacks import Chargebacks, read_chargebacks
 from streamfraud_connectors.files.formats import Source
 from streamfraud_connectors.files.notation import Notation
 from streamfraud_connectors.files.rejects import Rejects
-from streamfraud_connectors.files.spool import Spool
+from streamfraud_connectors.files.sorting import Spool
 
 _LABEL, INCUMBENT = "$label", "$incumbent"
 

@@ -12,10 +12,10 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-from streamfraud.intake import Problems
-from streamfraud.settings import Limits
+from streamfraud.intake.intake import Problems
+from streamfraud.settings.running import Limits
+from streamfraud_connectors.codecs.records import Decoder
 from streamfraud_connectors.files.batch import BATCH_ROWS, Batch
-from streamfraud_connectors.records import Decoder
 
 
 def names(stream: BufferedReader) -> Iterator[str]:

@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamfraud.errors import UserError
-from streamfraud.intake import is_text
+from streamfraud.intake.values import is_text
 from streamfraud_connectors.files.batch import Batch
 from streamfraud_connectors.files.formats import Source
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamfraud.errors import UserError
-from streamfraud.intake import as_numbers, as_text, is_text
+from streamfraud.intake.values import as_numbers, as_text, is_text
 from streamfraud_connectors.files.formats import Source
 from streamfraud_connectors.files.notation import Notation
 

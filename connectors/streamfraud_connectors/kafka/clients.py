@@ -11,9 +11,10 @@ from typing import Any, TypeVar
 
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, errors
 
+from streamfraud.engine.ports import StreamError
 from streamfraud.errors import UserError
-from streamfraud.ports import StreamError
-from streamfraud.settings import Kafka, suggest
+from streamfraud.settings.running import Kafka
+from streamfraud.settings.section import suggest
 from streamfraud_connectors.config import Secrets
 
 T = TypeVar("T")

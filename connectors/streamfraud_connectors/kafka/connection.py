@@ -7,10 +7,10 @@ from typing import Any
 
 from kafka import TopicPartition, errors
 
-from streamfraud.ports import Offsets
+from streamfraud.engine.ports import Offsets
 from streamfraud_connectors.kafka.clients import Clients
-from streamfraud_connectors.kafka.link import Link, Mark, place
-from streamfraud_connectors.kafka.python_link import PythonLink
+from streamfraud_connectors.kafka.python_transport import PythonLink
+from streamfraud_connectors.kafka.transport import Link, Mark, place
 
 _ENDS_TIMEOUT_MS = 1000
 _LEADER_TRIES = 20
@@ -69,7 +69,7 @@ class Connection:
 
 def _open_link(clients: Clients, group: str, member: str | None) -> Link:
     if clients.settings.client == "confluent-kafka":
-        from streamfraud_connectors.kafka.confluent_link import ConfluentLink
+        from streamfraud_connectors.kafka.confluent_transport import ConfluentLink
 
         return ConfluentLink(clients, group, member)
     return PythonLink(clients, group, member)

@@ -9,13 +9,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streamfraud.compiled import Array
 from streamfraud.events import FRAUD, TIME, VOID
-from streamfraud.intake import Intake
+from streamfraud.intake.intake import Intake
+from streamfraud.primitives.compiled import Array
 from streamfraud.settings import Settings
+from streamfraud_connectors.codecs.records import encode_rows, iso_times
 from streamfraud_connectors.kafka import topics
 from streamfraud_connectors.kafka.clients import Clients
-from streamfraud_connectors.records import encode_rows, iso_times
 
 _BURST = 1000
 

@@ -6,14 +6,14 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
-from streamfraud.compiled import Array
-from streamfraud.durations import NEVER
+from streamfraud.drivers.ordering import Ordering, Release
+from streamfraud.engine.ports import DeadLetter, Delivery, Offsets
 from streamfraud.events import LABEL, Step
-from streamfraud.ordering import Ordering, Release
-from streamfraud.ports import DeadLetter, Delivery, Offsets
+from streamfraud.primitives.compiled import Array
+from streamfraud.primitives.durations import NEVER
 from streamfraud.settings import Settings
-from streamfraud_connectors.kafka.link import Polled
 from streamfraud_connectors.kafka.reader import Reader, joined, set_aside
+from streamfraud_connectors.kafka.transport import Polled
 
 # `due` is the newest event time up to this record in its partition, so each leaves in order.
 _HELD = np.dtype(

@@ -5,10 +5,10 @@ from itertools import repeat
 
 import pyarrow as pa
 
-from streamfraud.hashing import hash_ids
-from streamfraud.ports import DeadLetter
-from streamfraud_connectors.kafka.link import Outgoing, place
-from streamfraud_connectors.records import encode_decisions
+from streamfraud.engine.ports import DeadLetter
+from streamfraud.primitives.hashing import hash_ids
+from streamfraud_connectors.codecs.records import encode_decisions
+from streamfraud_connectors.kafka.transport import Outgoing, place
 
 _DEAD_LETTER_BYTES = 900_000  # With its headers, it must fit Kafka's default limit of 1 MiB.
 

@@ -7,13 +7,13 @@ from typing import Any
 
 import pyarrow as pa
 
-from streamfraud.compiled import Array
+from streamfraud.engine.ports import DeadLetter
 from streamfraud.events import keyed
-from streamfraud.intake import Intake, Problems
-from streamfraud.ports import DeadLetter
+from streamfraud.intake.intake import Intake, Problems
+from streamfraud.primitives.compiled import Array
 from streamfraud.settings import Settings
-from streamfraud_connectors.kafka.link import Polled
-from streamfraud_connectors.records import Decoder
+from streamfraud_connectors.codecs.records import Decoder
+from streamfraud_connectors.kafka.transport import Polled
 
 
 @dataclass(frozen=True)

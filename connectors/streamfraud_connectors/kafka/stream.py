@@ -13,18 +13,18 @@ from itertools import chain
 
 import pyarrow as pa
 
+from streamfraud.drivers.ordering import Ordering, Partition
+from streamfraud.engine.ports import Delivery, Offsets, Stream, StreamError
 from streamfraud.errors import FatalError, UserError
 from streamfraud.events import Outcomes
-from streamfraud.ordering import Ordering, Partition
-from streamfraud.ports import Delivery, Offsets, Stream, StreamError
 from streamfraud.settings import Settings
 from streamfraud_connectors.kafka import topics
 from streamfraud_connectors.kafka.clients import Clients
 from streamfraud_connectors.kafka.connection import Connection
 from streamfraud_connectors.kafka.inbox import Inbox
-from streamfraud_connectors.kafka.link import Mark, Outgoing, place
 from streamfraud_connectors.kafka.outputs import dead_letter_record, decision_records
 from streamfraud_connectors.kafka.reader import Reader
+from streamfraud_connectors.kafka.transport import Mark, Outgoing, place
 
 _POLL_MS, _HOLDING_POLL_MS = 100, 5
 _IDLE_ENDS_EVERY_S = 0.5

@@ -7,7 +7,7 @@ from typing import Any
 
 from kafka import TopicPartition
 
-from streamfraud.intake import Problems
+from streamfraud.intake.intake import Problems
 from streamfraud.settings import Settings
 from streamfraud_connectors.kafka import topics
 from streamfraud_connectors.kafka.clients import Clients

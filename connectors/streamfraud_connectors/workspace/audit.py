@@ -6,13 +6,13 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-from streamfraud.durations import NEVER, spell_time
 from streamfraud.errors import UserError
 from streamfraud.events import DECISION, FRAUD, LEGITIMATE, UNKNOWN, VOID, Rows
-from streamfraud.hashing import hash_ids
-from streamfraud.intake import as_text
+from streamfraud.intake.values import as_text
 from streamfraud.ledger.ledger import Ledger
-from streamfraud.training.card import Card
+from streamfraud.primitives.durations import NEVER, spell_time
+from streamfraud.primitives.hashing import hash_ids
+from streamfraud.scoring.card import Card
 from streamfraud_connectors.workspace.folder import Workspace
 from streamfraud_connectors.workspace.models import ModelFolder
 

@@ -10,15 +10,15 @@ from typing import Any
 
 import pyarrow as pa
 
-from streamfraud.engine import Engine
+from streamfraud.engine.engine import Engine
+from streamfraud.engine.ports import Position
 from streamfraud.errors import CorruptError
 from streamfraud.events import Step
-from streamfraud.ports import Position
 from streamfraud.settings import Settings
 from streamfraud_connectors.workspace import archive, journal
 from streamfraud_connectors.workspace.journal import Entry
 from streamfraud_connectors.workspace.models import ModelFolder
-from streamfraud_connectors.workspace.shelf import FolderShelf
+from streamfraud_connectors.workspace.segments import FolderShelf
 
 log = logging.getLogger(__name__)
 

@@ -6,16 +6,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from streamfraud.engine import Engine
+from streamfraud.engine.engine import Engine
+from streamfraud.engine.ports import Position
+from streamfraud.engine.scorer import Scorer
 from streamfraud.errors import CorruptError, UserError
-from streamfraud.ports import Position
-from streamfraud.scorer import Scorer
 from streamfraud.settings import Settings
 from streamfraud_connectors.workspace.archive import PARTIAL
 from streamfraud_connectors.workspace.checkpoints import Checkpoints
 from streamfraud_connectors.workspace.manifest import Manifest, has_manifest, read_manifest
 from streamfraud_connectors.workspace.models import ModelFolder
-from streamfraud_connectors.workspace.shelf import FolderShelf
+from streamfraud_connectors.workspace.segments import FolderShelf
 
 _FOLDERS = ("ledger", "models", "checkpoints")
 _READ_ATTEMPTS = 5

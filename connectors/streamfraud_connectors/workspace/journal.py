@@ -11,8 +11,8 @@ from typing import Any
 
 import pyarrow as pa
 
+from streamfraud.engine.ports import Position
 from streamfraud.events import Step, Transactions
-from streamfraud.ports import Position
 from streamfraud_connectors.workspace import archive
 
 _HEADER = struct.Struct("<QI")

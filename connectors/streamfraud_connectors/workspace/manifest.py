@@ -7,7 +7,7 @@ import msgspec
 
 from streamfraud.errors import CorruptError, UserError
 from streamfraud.features.layout import Layout
-from streamfraud.hashing import derive_key
+from streamfraud.primitives.hashing import derive_key
 from streamfraud.settings import Settings
 from streamfraud_connectors.workspace.archive import atomic
 from streamfraud_connectors.workspace.checkpoints import engine_keys

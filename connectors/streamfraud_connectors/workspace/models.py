@@ -6,8 +6,8 @@ from pathlib import Path
 import msgspec
 
 from streamfraud.errors import CorruptError, UserError
-from streamfraud.training.card import Card
-from streamfraud.training.model import Model
+from streamfraud.scoring.card import Card
+from streamfraud.scoring.model import Model
 from streamfraud_connectors.workspace import archive
 
 log = logging.getLogger(__name__)

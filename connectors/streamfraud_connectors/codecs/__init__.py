@@ -1,0 +1,1 @@
+"""Record formats, to columns and back."""

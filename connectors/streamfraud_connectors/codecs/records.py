@@ -1,0 +1,139 @@
+"""JSON records to columns and back. Only the named fields are decoded."""
+
+import re
+from collections.abc import Iterable, Sequence
+from functools import cache
+from itertools import accumulate
+from operator import attrgetter
+from typing import Any
+
+import msgspec
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streamfraud.errors import UserError
+from streamfraud.events import DECISION
+from streamfraud.intake.intake import Problems
+from streamfraud.settings.running import Limits
+
+_SCALAR = str | int | float | bool | None
+_STRING = re.compile(rb'"(?:[^"\\]|\\.)*+"?', re.DOTALL)
+_ESCAPED = re.compile(r'["\\\x00-\x1f]')  # msgspec cannot match a key with one.
+_DEPTH = {ord("["): 1, ord("{"): 1, ord("]"): -1, ord("}"): -1}
+_NOT_BRACKETS = bytes(set(range(256)) - set(_DEPTH))
+
+
+class _Shape:
+    """One level of a record. `a.b` is the key "a.b" if there is one, or else b inside a."""
+
+    def __init__(self, names: Sequence[str], required: Sequence[str] = ()) -> None:
+        self._names = list(dict.fromkeys(names))
+        inner: dict[str, list[str]] = {}
+        for outer, _, rest in (name.partition(".") for name in self._names):
+            if rest and outer not in self._names:
+                inner.setdefault(outer, []).append(rest)
+        self._inner = {outer: _Shape(rests) for outer, rests in inner.items()}
+        kinds: dict[str, Any] = dict.fromkeys(self._names, _SCALAR)
+        kinds |= {outer: shape.type | None for outer, shape in self._inner.items()}
+        self.type: Any = msgspec.defstruct(
+            "Record",
+            [
+                (f"f{at}", kind, msgspec.NODEFAULT if name in required else None)
+                for at, (name, kind) in enumerate(kinds.items())
+            ],
+            rename={f"f{at}": name for at, name in enumerate(kinds)},
+            kw_only=True,
+            gc=False,
+        )
+        self._getters = [attrgetter(name) for name in self.type.__struct_fields__]
+        self._blank = self.type(**dict.fromkeys(self.type.__struct_fields__))
+
+    def columns(self, records: Sequence[Any]) -> dict[str, list[Any]]:
+        records = [self._blank if record is None else record for record in records]
+        values = [list(map(getter, records)) for getter in self._getters]
+        columns = dict(zip(self._names, values, strict=False))
+        for (outer, shape), nested in zip(self._inner.items(), values[len(columns) :], strict=True):
+            for rest, column in shape.columns(nested).items():
+                pairs = zip(columns[f"{outer}.{rest}"], column, strict=True)
+                columns[f"{outer}.{rest}"] = [b if a is None else a for a, b in pairs]
+        return columns
+
+
+class Decoder:
+    def __init__(self, names: Sequence[str], limits: Limits, required: Sequence[str] = ()) -> None:
+        if odd := [name for name in names if _ESCAPED.search(name)]:
+            raise UserError(f"schema: {odd[0]!r} has a quote, a backslash or a control character")
+        self._shape, self._limits = _Shape(names, required), limits
+        self._decode = msgspec.json.Decoder(self._shape.type).decode
+
+    def decode(self, records: Sequence[bytes], problems: Problems) -> pa.Table:
+        """One row per record. That of a record which cannot be read is all null."""
+        decoded, size, depth = [], self._limits.record_bytes, self._limits.nesting
+        for row, record in enumerate(records):
+            try:
+                if len(record) > size:
+                    raise ValueError(f"it is longer than limits.record_bytes ({size})")
+                if record.count(b"{") + record.count(b"[") > depth and _depth(record) > depth:
+                    raise ValueError(f"it is nested deeper than limits.nesting ({depth})")
+                decoded.append(self._decode(record))
+            except (ValueError, msgspec.DecodeError) as error:
+                cause = "it is not UTF-8" if isinstance(error, UnicodeError) else error
+                problems[row] = f"not a usable JSON object: {cause}"
+                decoded.append(None)
+        return pa.table({k: _array(v) for k, v in self._shape.columns(decoded).items()})
+
+
+def _depth(record: bytes) -> int:
+    brackets = _STRING.sub(b"", record).translate(None, _NOT_BRACKETS)
+    return max(accumulate(map(_DEPTH.__getitem__, brackets)), default=0)
+
+
+def _array(values: Sequence[Any]) -> pa.Array:
+    """A field of mixed types becomes text, so that no record changes how another is read."""
+    kinds = set(map(type, values)) - {type(None)}
+    if len(kinds) <= 1 or kinds == {int, float}:
+        try:
+            return pa.array(values)
+        except (OverflowError, pa.ArrowInvalid):  # An integer too long for the column's type.
+            pass
+    return pa.array([_text(value) for value in values], pa.string())
+
+
+def _text(value: Any) -> str | None:
+    if isinstance(value, float) and value.is_integer() and abs(value) < 2**63:
+        return str(int(value))
+    return str(value).lower() if isinstance(value, bool) else None if value is None else str(value)
+
+
+def iso_times(times: pa.ChunkedArray) -> pa.ChunkedArray:
+    text = times.cast(pa.timestamp("us")).cast(pa.string())
+    return pc.binary_join_element_wise(pc.replace_substring(text, " ", "T"), "Z", "")
+
+
+def encode_decisions(decisions: pa.Table) -> list[bytes]:
+    columns = {name: decisions[name] for name in DECISION.names}
+    return encode_rows(columns | {"time": iso_times(decisions["time"])})
+
+
+def encode_rows(columns: dict[str, Any]) -> list[bytes]:
+    """One JSON object per row. A column named `a.b` becomes b inside a."""
+    return list(map(msgspec.json.Encoder().encode, _objects(columns)))
+
+
+@cache
+def _object_type(*names: str) -> Any:
+    """A struct is made and encoded several times as fast as a dict."""
+    keys = {f"f{at}": name for at, name in enumerate(names)}
+    return msgspec.defstruct("Row", keys, rename=keys, gc=False)
+
+
+def _objects(columns: dict[str, Any]) -> Iterable[Any]:
+    fields: dict[str, Any] = {}
+    for name, column in columns.items():
+        outer, _, rest = name.partition(".")
+        if rest and outer not in columns:
+            fields.setdefault(outer, {})[rest] = column
+        else:
+            fields[name] = column
+    values = [_objects(f) if isinstance(f, dict) else f.to_pylist() for f in fields.values()]
+    return map(_object_type(*fields), *values)

@@ -1,0 +1,105 @@
+"""The learner's side of Kafka. It is the single daemon, but for what it reads and writes."""
+
+import time
+from collections import deque
+from collections.abc import Iterable
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+
+from streamfraud.drivers.ordering import Ordering, Release
+from streamfraud.engine.ports import Delivery
+from streamfraud.engine.scorer import Scorer
+from streamfraud.events import Outcomes, Step, Transactions
+from streamfraud.features.layout import Layout
+from streamfraud.fleet import batches
+from streamfraud.primitives.durations import NEVER
+from streamfraud.scoring.model import Model
+from streamfraud.settings import Settings
+from streamfraud_connectors.kafka.clients import Clients
+from streamfraud_connectors.kafka.fleet.blobs import blob_records
+from streamfraud_connectors.kafka.fleet.manifest import MODEL
+from streamfraud_connectors.kafka.fleet.progress import standings
+from streamfraud_connectors.kafka.fleet.topics import FleetTopics
+from streamfraud_connectors.kafka.inbox import Inbox
+from streamfraud_connectors.kafka.reader import Reader
+from streamfraud_connectors.kafka.stream import KafkaStream, Owner
+from streamfraud_connectors.kafka.transport import Outgoing, Polled, place
+
+_SURVEY_EVERY_S = 1.0
+
+
+class LearnerStream(KafkaStream):
+    """Its own group is also its transactional id, so a second learner fences the first."""
+
+    def __init__(self, settings: Settings, clients: Clients, reader: Reader, owner: Owner) -> None:
+        self._fleet, self._workers = FleetTopics(settings), settings.kafka
+        ours = {"group": self._fleet.learner_group, "transactions": self._fleet.scored}
+        kafka = settings.kafka.model_copy(update=ours)
+        super().__init__(settings.model_copy(update={"kafka": kafka}), clients, reader, owner)
+        self._shared: Model | None = None
+        self._backlog, self._survey_at_s = True, 0.0
+
+    def read(self, watermark: int, waiting_labels: int) -> Delivery | None:
+        if self.reachable and time.monotonic() >= self._survey_at_s:
+            self._backlog = self._workers_are_behind()
+            self._survey_at_s = time.monotonic() + _SURVEY_EVERY_S
+        delivery = super().read(watermark, waiting_labels)
+        if delivery and self._backlog:  # A label's transaction may still be with them.
+            return replace(delivery, step=replace(delivery.step, caught_up=False))
+        return delivery
+
+    def share(self, champion: Model) -> None:
+        if champion is not self._shared:
+            records = blob_records(f"{self._fleet.champion}/0", MODEL, champion.state())
+            self._link.transact(records, {})
+            self._shared = champion
+
+    def _open_inbox(self) -> Inbox:
+        return _ScoredInbox(self._settings, self._reader, self._ordering)
+
+    def _outputs(self, decisions: pa.Table, outcomes: Outcomes) -> Iterable[Outgoing]:
+        return [
+            (self._fleet.log(post.stage), post.value, None, post.partition, None)
+            for stage in self._fleet.stages
+            for post in batches.outcome_posts(outcomes, stage)
+        ]
+
+    def _workers_are_behind(self) -> bool:
+        marks = self._connection.marks(group=self._workers.group)
+        ends = self._connection.ends(n for n in marks if place(n)[0] != self._workers.labels)
+        return not ends or any(standing.is_behind for standing in standings(marks, ends).values())
+
+
+class _ScoredInbox(Inbox):
+    """Scored rows are never held. Only the watermark waits, for the labels written before them."""
+
+    def __init__(self, settings: Settings, reader: Reader, ordering: Ordering) -> None:
+        super().__init__(settings, reader, ordering)
+        self._arrived: tuple[Transactions, pa.Table] | None = None
+        self._newest: deque[tuple[int, int]] = deque(maxlen=10_000)  # By each poll.
+        self._covered = NEVER
+        none, scorer = reader.intake.transactions(self._rows), Scorer(settings)
+        layout = Layout(settings)
+        histories = np.empty((0, len(layout.histories) + 2 * len(layout.nominals)), np.float32)
+        self._nothing = none, scorer.decide(none, none.time, scorer.rows(none, [histories]))
+
+    def take(self, release: Release, watermark: int) -> Delivery | None:
+        while self._newest and self._newest[0][0] <= release.poll:
+            self._covered = self._newest.popleft()[1]
+        target = min(release.watermark, self._covered)
+        offsets = {name: p.position for name, p in self._ordering.partitions.items()}
+        if offsets == self._offsets and target <= watermark:
+            return None
+        (transactions, served), self._arrived = self._arrived or self._nothing, None
+        step = Step(transactions, target, caught_up=release.caught_up, remote=True)
+        return replace(self._deliver(step, offsets, np.empty(0)), served=served)
+
+    def _add_transactions(self, polled: Polled, poll: int) -> None:
+        ((name, records),) = polled.items()
+        tables = [batches.unpack(value, batches.SCORED) for value in records.values]
+        self._arrived, partition = batches.scored_of(tables), self._ordering.partitions[name]
+        partition.newest = int(self._arrived[0].time.max(initial=partition.newest))
+        partition.position, partition.awaited_s = records.offsets[-1] + 1, 0.0
+        self._newest.append((poll, partition.newest))

@@ -1,0 +1,213 @@
+"""A worker as a member of the group. Each turn is one Kafka transaction. It has no disk."""
+
+import logging
+import time
+import uuid
+from collections import Counter
+from contextlib import ExitStack, closing
+from itertools import chain
+from threading import Event
+
+import numpy as np
+
+from streamfraud.drivers.reconnecting import Reconnecting
+from streamfraud.engine.ports import Offsets, StreamError
+from streamfraud.errors import CorruptError, FatalError
+from streamfraud.events import Transactions
+from streamfraud.features.layout import Layout
+from streamfraud.fleet.alignment import Standing, too_far_ahead
+from streamfraud.fleet.worker import Worker
+from streamfraud.primitives.compiled import Array
+from streamfraud.scoring.model import Model
+from streamfraud.settings import Settings
+from streamfraud_connectors.kafka import topics
+from streamfraud_connectors.kafka.clients import Clients
+from streamfraud_connectors.kafka.connection import Connection
+from streamfraud_connectors.kafka.fleet.blobs import Blobs, Tail
+from streamfraud_connectors.kafka.fleet.manifest import MODEL, read_charter
+from streamfraud_connectors.kafka.fleet.progress import standings, time_of
+from streamfraud_connectors.kafka.fleet.shards import Shards
+from streamfraud_connectors.kafka.fleet.topics import FleetTopics
+from streamfraud_connectors.kafka.outputs import dead_letter_record, decision_records
+from streamfraud_connectors.kafka.reader import Reader, joined, set_aside
+from streamfraud_connectors.kafka.transport import Mark, Outgoing, Polled, place
+from streamfraud_connectors.prometheus import Exporter
+
+log = logging.getLogger(__name__)
+
+_POLL_MS = 100
+_CHORES_EVERY_S = 0.5
+
+
+class Member:
+    def __init__(
+        self, settings: Settings, clients: Clients, secret: str, exporter: Exporter
+    ) -> None:
+        self._settings, self._clients, self._secret = settings, clients, secret
+        self._kafka, self._exporter, self._ours = settings.kafka, exporter, FleetTopics(settings)
+        self._reader, self._worker = Reader.of(settings, secret), Worker(settings)
+        self._shards, self._sessions = Shards(settings, self._ours), Reconnecting(exporter.beat)
+        self._name = f"{settings.kafka.group}-worker-{uuid.uuid4().hex}"
+        self._champion: Model | None = None
+        self._marks: dict[str, Mark] = {}  # Of our own partitions, as committed.
+        self._standings: dict[str, Standing] = {}
+        self._totals = Counter[str]()
+
+    def run(self, stop: Event, accept_gap: bool) -> None:
+        self._stop, self._accept_gap = stop, accept_gap
+        self._sessions.run(self._session, stop)
+
+    def _session(self) -> None:
+        kafka, clients = self._kafka, self._clients
+        read_charter(self._settings, clients, self._secret)
+        with ExitStack() as stack:
+            self._connection = connection = Connection(clients, kafka.group, self._name)
+            stack.callback(connection.close)
+            names = [kafka.transactions, kafka.scores, kafka.dead_letters]
+            self._topics = clients.within(lambda: topics.ensure(connection.admin, names))
+            self._tail, models = (stack.enter_context(closing(Tail(clients))) for _ in range(2))
+            self._models = Blobs(models, f"{self._ours.champion}/0")
+            if not self._take_champion() and not self._champion:
+                raise StreamError("the champion cannot be verified; restart the learner")
+            connection.link.fence()
+            logs = [self._ours.log(stage.number) for stage in self._ours.stages]
+            connection.link.join([kafka.transactions, *logs])
+            self._serve()
+
+    def _serve(self) -> None:
+        link, settled, chores_at_s = self._connection.link, None, 0.0
+        held: set[str] = set()
+        while not self._stop.is_set():
+            polled = link.poll(_POLL_MS, self._kafka.batch_records)
+            if (assignment := link.assignment) is None:
+                self._exporter.beat(ready=False)
+            elif assignment is not settled:  # What was polled is read again, from the commits.
+                self._settle(settled := assignment)
+            else:
+                if polled:
+                    self._turn(polled)
+                if (due := time.monotonic() >= chores_at_s) or held:
+                    self._survey()
+                if due:
+                    self._chores()
+                    chores_at_s = time.monotonic() + _CHORES_EVERY_S
+                held = too_far_ahead(self._standings, self._settings) & self._marks.keys()
+                link.pause(held)
+                self._exporter.beat(ready=bool(self._standings))
+
+    def _settle(self, names: list[str]) -> None:
+        """Bring each shard to its committed offset, and read on from there."""
+        self._exporter.beat(ready=False)
+        self._shards.keep_only(names)
+        marks, retained = self._connection.settled(names), self._connection.retained(names)
+        offsets: Offsets = {}
+        for name in names:
+            mark, available = marks.get(name), retained[name]
+            offset = mark.offset if mark else available.start
+            if name in self._ours.shards:
+                shard = self._shards.load(name, mark and mark.offset, self._tail)
+                if not mark:
+                    self._gap(f"Kafka has forgotten the group's offset in {name}")
+                    offset = shard.offset
+                start, offset = (self._within(name, at, available) for at in (shard.offset, offset))
+                for _ in self._shards.replay(name, start, offset, self._tail):
+                    self._exporter.beat(ready=False)
+            offsets[name] = self._within(name, offset, available)
+            if self._stop.is_set():
+                return
+        self._connection.link.seek(offsets)
+        self._marks = {n: Mark(at, marks.get(n, Mark(0, "")).note) for n, at in offsets.items()}
+        self._promote()
+        self._survey()
+        log.info("ready", extra={"partitions": len(names), "shards": len(self._shards)})
+
+    def _within(self, name: str, offset: int, available: range) -> int:
+        if offset not in available:
+            self._gap(f"{name} no longer holds offset {offset}")
+        return offset if offset in available else available.start
+
+    def _gap(self, problem: str) -> None:
+        if not self._accept_gap:
+            raise FatalError(f"{problem}. To go on regardless, run once with --accept-gap.")
+        log.warning("accepted a gap", extra={"gap": problem})
+
+    def _turn(self, polled: Polled) -> None:
+        kafka, shards = self._kafka, self._shards
+        inputs = {name: records for name, records in polled.items() if name not in shards}
+        arrived = [
+            (shards[n], r.values, r.offsets[-1] + 1) for n, r in polled.items() if n in shards
+        ]
+        fresh, times, letters, counts = self._admit(inputs)
+        turn = self._worker.turn(fresh, arrived)
+        times |= {name: shards[name].clock for name in polled.keys() & shards.keys()}
+        marks = {name: Mark(r.offsets[-1] + 1, str(times[name])) for name, r in polled.items()}
+
+        records: list[Outgoing] = [
+            *((self._ours.log(p.stage), p.value, None, p.partition, None) for p in turn.posts),
+            *((self._ours.scored, value, None, 0, None) for value in turn.scored),
+            *letters,
+        ]
+        scores = kafka.scores, self._topics[kafka.scores].partitions
+        decisions = decision_records(turn.decisions, *scores) if turn.decisions else ()
+        self._connection.link.transact(chain(records, decisions), marks)
+
+        self._sessions.succeeded()
+        self._marks |= marks
+        self._totals += turn.counts + counts
+        for name in marks.keys() & self._standings.keys():
+            self._standings[name] = Standing(self._standings[name].lag, times[name])
+        if turn.decisions:
+            self._exporter.served(turn.decisions, turn.produced_ms)
+
+    def _admit(
+        self, inputs: Polled
+    ) -> tuple[tuple[Transactions, Array] | None, dict[str, int], list[Outgoing], Counter[str]]:
+        """The usable rows, the time that each partition has reached, and the dead letters."""
+        if not inputs:
+            return None, {}, [], Counter()
+        rows, problems = self._reader.transactions(joined(inputs, "values"))
+        unusable, ok = set_aside(inputs, problems), problems.spared(len(rows))
+        topic = self._kafka.dead_letters, self._topics[self._kafka.dead_letters].partitions
+        letters = [dead_letter_record(letter, *topic) for letter in unusable.values() if letter]
+        transactions = self._reader.intake.transactions(rows.filter(ok))
+        source = np.repeat(np.arange(len(inputs)), [len(r.values) for r in inputs.values()])[ok]
+        times = {
+            name: int(transactions.time[source == at].max(initial=time_of(self._marks[name])))
+            for at, name in enumerate(inputs)
+        }
+        counts = Counter({"dead letters": len(letters), "tombstones": len(unusable) - len(letters)})
+        return (transactions, np.array(joined(inputs, "produced_ms"))[ok]), times, letters, counts
+
+    def _survey(self) -> None:
+        marks = self._connection.marks() | self._marks
+        names = (name for name in marks if place(name)[0] != self._kafka.labels)
+        self._standings = standings(marks, self._connection.ends(names))
+
+    def _chores(self) -> None:
+        if MODEL in self._models.refresh() and self._take_champion():
+            self._promote()
+        self._shards.save_one(self._connection.link)
+        lag = Counter[str]()
+        for name in self._marks.keys() & self._standings.keys():
+            lag[place(name)[0]] += self._standings[name].lag
+        self._exporter.publish_worker(self._champion, self._shards.sizes(), self._totals, lag)
+
+    def _take_champion(self) -> bool:
+        try:
+            if state := self._models.load(MODEL):
+                model = Model.from_state(state)
+                if model.card.features != Layout(self._settings).names:
+                    raise CorruptError(f"model {model.card.id} has other features")
+                self._champion = model
+                log.info("champion", extra={"model": model.card.id})
+        except CorruptError as error:
+            log.error("passing over a damaged model", extra={"cause": str(error)})
+            return False
+        return True
+
+    def _promote(self) -> None:
+        if self._champion:
+            last = self._ours.stages[-1]
+            self._worker.promote(
+                self._champion, sum(s.stage == last for s in self._shards.values())
+            )

@@ -1,0 +1,65 @@
+"""Sets a fleet up: its topics, each shard's first state, the first champion and the charter."""
+
+import time
+from contextlib import ExitStack, closing
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from streamfraud.drivers.resuming import recover
+from streamfraud.engine.engine import Engine
+from streamfraud.fleet.seeding import seeds
+from streamfraud.settings import Settings
+from streamfraud_connectors.kafka.clients import Clients
+from streamfraud_connectors.kafka.connection import Connection
+from streamfraud_connectors.kafka.fleet.blobs import blob_records
+from streamfraud_connectors.kafka.fleet.manifest import (
+    CHARTER,
+    FORMAT,
+    MODEL,
+    SNAPSHOT,
+    Charter,
+    find_charter,
+)
+from streamfraud_connectors.kafka.fleet.topics import FleetTopics
+from streamfraud_connectors.kafka.reader import Reader
+from streamfraud_connectors.kafka.stream import KafkaStream, Owner
+from streamfraud_connectors.kafka.transport import Mark
+from streamfraud_connectors.workspace.folder import for_daemon
+from streamfraud_connectors.workspace.manifest import Manifest, has_manifest
+
+
+def found(settings: Settings, clients: Clients, secret: str) -> tuple[list[str], Charter | None]:
+    """The topics made, and the charter if it is new. It comes last, so a failure can be rerun."""
+    ours, admin, path = FleetTopics(settings), clients.admin(), Path(settings.workspace.path)
+    with ExitStack() as stack:
+        stack.callback(clients.close, admin)
+        created = clients.within(lambda: ours.create(admin))
+        if find_charter(settings, clients, secret):
+            return created, None
+        if not has_manifest(path):
+            path = Path(stack.enter_context(TemporaryDirectory()))
+        workspace = stack.enter_context(for_daemon(path, settings, secret))
+        reader = Reader.of(settings, secret)
+        # As a single daemon would start: this fences one, and settles its last batch.
+        with closing(KafkaStream(settings, clients, reader, Owner())) as stream:
+            engine, position = recover(stream, workspace.checkpoints, accept_gap=False)
+        workspace.checkpoints.checkpoint(engine, position)
+        charter = Charter(FORMAT, Manifest.of(settings, secret), engine.learner.ledger.rows.stop)
+        with closing(Connection(clients, settings.kafka.group)) as connection:
+            _publish(connection, ours, engine, settings, charter)
+    return created, charter
+
+
+def _publish(
+    connection: Connection, ours: FleetTopics, engine: Engine, settings: Settings, charter: Charter
+) -> None:
+    link, champions = connection.link, f"{ours.champion}/0"
+    link.fence()
+    for stage in ours.stages:
+        for partition, state in enumerate(seeds(engine, settings, stage)):
+            snapshot = {"taken_s": time.time(), "shard": state}
+            records = blob_records(f"{ours.state(stage)}/{partition}", SNAPSHOT, snapshot)
+            link.transact(records, {f"{ours.log(stage.number)}/{partition}": Mark(0, "")})
+    if champion := engine.scorer.champion:
+        link.transact(blob_records(champions, MODEL, champion.state()), {})
+    link.transact(blob_records(champions, CHARTER, charter), {})

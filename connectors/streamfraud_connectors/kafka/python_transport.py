@@ -1,0 +1,112 @@
+"""The link on kafka-python."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from kafka import ConsumerRebalanceListener, OffsetAndMetadata, TopicPartition, errors
+from kafka.coordinator.assignors.roundrobin import RoundRobinPartitionAssignor
+
+from streamfraud.engine.ports import Offsets, StreamError
+from streamfraud_connectors.kafka.clients import Clients
+from streamfraud_connectors.kafka.transport import Mark, Outgoing, Polled, Records, place
+
+_POSITION_MS = 100
+
+
+class PythonLink(ConsumerRebalanceListener):  # type: ignore[misc]
+    def __init__(self, clients: Clients, group: str, member: str | None) -> None:
+        self._clients, self._member = clients, member
+        self.assignment: list[str] | None = None
+        self._paused: set[str] = set()
+        reading: dict[str, Any] = {"max_partition_fetch_bytes": 2**22}
+        writing = {}
+        if member:
+            writing = {"transaction_timeout_ms": clients.failover_ms}
+            reading = {
+                "session_timeout_ms": clients.failover_ms,
+                "heartbeat_interval_ms": 1000,
+                "partition_assignment_strategy": [RoundRobinPartitionAssignor],
+            }
+        self._consumer = clients.consumer(group, **reading)
+        try:
+            self._producer = clients.producer(member or group, **writing)
+        except BaseException:
+            clients.close(self._consumer)
+            raise
+        self._membership = self._consumer.group_metadata()
+
+    def fence(self) -> None:
+        self._clients.within(self._producer.init_transactions)
+
+    def join(self, topics: list[str]) -> None:
+        self._consumer.subscribe(topics, listener=self)
+
+    def on_partitions_revoked(self, revoked: Any) -> None:
+        self.assignment = None
+
+    def on_partitions_assigned(self, assigned: Any) -> None:
+        self.assignment = sorted(f"{topic}/{number}" for topic, number in assigned)
+
+    def seek(self, offsets: Offsets) -> None:
+        # Taken now, not at each commit: a member that has been expelled has no generation, and the
+        # broker accepts a transaction's offsets without one.
+        self._membership = self._consumer.group_metadata()
+        if not self._member:
+            self._consumer.assign(list(map(_partition, offsets)))
+        elif self._membership.generation_id <= 0:
+            raise StreamError("the group has gone on without this worker")
+        for name, offset in offsets.items():
+            self._consumer.seek(_partition(name), offset)
+        self._consumer.resume(*map(_partition, offsets))
+        self._paused = set()
+
+    def pause(self, names: set[str]) -> None:
+        self._consumer.pause(*map(_partition, names - self._paused))
+        self._consumer.resume(*map(_partition, self._paused - names))
+        self._paused = names
+
+    def poll(self, wait_ms: int, most: int) -> Polled:
+        try:
+            polled = self._consumer.poll(wait_ms, most)
+        except errors.NoOffsetForPartitionError:  # Newly assigned. `seek` is about to say where.
+            return {}
+        except errors.KafkaError as error:
+            raise StreamError(str(error)) from None
+        return {
+            f"{topic}/{number}": Records(
+                [record.key for record in records],
+                [record.value for record in records],
+                [record.offset for record in records],
+                [record.timestamp for record in records],
+            )
+            for (topic, number), records in polled.items()
+        }
+
+    def position(self, name: str) -> int:
+        try:
+            return self._consumer.position(_partition(name), _POSITION_MS) or 0
+        except errors.KafkaError as error:
+            raise StreamError(str(error)) from None
+
+    def transact(self, records: Iterable[Outgoing], marks: dict[str, Mark]) -> None:
+        self._clients.within(lambda: self._transact(records, marks))
+
+    def close(self) -> None:
+        self._clients.close(self._consumer, self._producer)
+
+    def _transact(self, records: Iterable[Outgoing], marks: dict[str, Mark]) -> None:
+        producer = self._producer
+        producer.begin_transaction()
+        sent = [producer.send(t, value, key, headers, at) for t, value, key, at, headers in records]
+        producer.flush()
+        for future in sent:  # The commit could succeed even if a record had been lost.
+            if not future.succeeded():
+                future.get()
+        if marks:
+            offsets = {_partition(name): OffsetAndMetadata(*mark) for name, mark in marks.items()}
+            producer.send_offsets_to_transaction(offsets, self._membership)
+        producer.commit_transaction()
+
+
+def _partition(name: str) -> TopicPartition:
+    return TopicPartition(*place(name))

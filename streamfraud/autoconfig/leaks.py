@@ -1,0 +1,32 @@
+"""Spots a column that was filled in once the outcome was known, and so would flatter a backtest."""
+
+import numpy as np
+import pandas as pd
+
+from streamfraud.autoconfig.sample import Column
+from streamfraud.primitives.compiled import Array
+from streamfraud.scoring.curve import Curve
+
+_LEAST_FRAUDS = 10
+_TOO_GOOD = 0.95  # An F-measure that no honest column reaches alone.
+
+
+def gives_away(column: Column, fraud: Array) -> bool:
+    if fraud.sum() < _LEAST_FRAUDS:
+        return False
+    codes = pd.factorize(column.text.to_pandas(), use_na_sentinel=False)[0]
+    # As with a dispute's date or reason: one value, or none, on the legitimate rows alone.
+    is_usual = codes == np.bincount(codes[~fraud]).argmax()
+    if is_usual[fraud].mean() < 0.5 and fraud[~is_usual].mean() > _TOO_GOOD:
+        return True
+    # Each half of the rows is scored by the fraud rates of the other, so rare values cannot cheat.
+    half = np.arange(len(fraud)) % 2
+    frauds, rows = (
+        np.bincount(2 * codes + half, weights, 2 * codes.max() + 2)[2 * codes + 1 - half]
+        for weights in (fraud, None)
+    )
+    scores = [frauds / (rows + 1)]
+    if column.numbers is not None:
+        scores += [np.nan_to_num(sign * column.numbers, nan=-1e300) for sign in (1, -1)]
+    ones = np.ones(len(fraud))
+    return any(Curve.of(score, fraud, ones).f_measure(1).max() > _TOO_GOOD for score in scores)

@@ -1,0 +1,129 @@
+"""An even sample of a file, and what each of its columns can be read as."""
+
+import time
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streamfraud.errors import UserError
+from streamfraud.events import FRAUD
+from streamfraud.intake.intake import Intake, Problems
+from streamfraud.intake.values import as_numbers, as_text, as_verdicts, is_text
+from streamfraud.primitives.compiled import Array
+from streamfraud.primitives.durations import NEVER
+from streamfraud.settings import Settings
+from streamfraud_connectors.files.batch import words
+from streamfraud_connectors.files.formats import Source
+from streamfraud_connectors.files.history import disguised_dates
+from streamfraud_connectors.files.notation import Notation
+from streamfraud_connectors.files.tables import is_code, stack
+
+_CELLS = 10_000_000
+_MOST_ROWS = 300_000
+_UNREAD = 0.05  # The share of odd cells that a column may have and still be of its kind.
+_UNITS = {"ns": 1e17, "us": 1e14, "ms": 1e11}  # As seconds, more would be past the year 5000.
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    values: pa.ChunkedArray
+    source: Source
+
+    @cached_property
+    def words(self) -> set[str]:
+        return set(words(self.name))
+
+    @cached_property
+    def text(self) -> pa.Array:
+        return as_text(self.values)
+
+    @cached_property
+    def filled(self) -> int:
+        return int(len(self.text) - self.text.null_count)
+
+    @cached_property
+    def distinct(self) -> int:
+        return int(pc.count_distinct(self.text).as_py())
+
+    @cached_property
+    def numbers(self) -> Array | None:
+        """`None` for text, and for digits that would not survive as numbers."""
+        if is_code(self.values) or pa.types.is_temporal(self.values.type):
+            return None
+        values, unread = as_numbers(self._plain([self.name], []))
+        return values if unread.sum() <= _UNREAD * self.filled else None
+
+    @property
+    def is_measure(self) -> bool:
+        return self.numbers is not None and bool(np.any(self.numbers % 1 > 0))
+
+    @property
+    def is_card_number(self) -> bool:
+        matches = pc.match_substring_regex(self.text, r"^[2-6]\d{3}([ -]?\d){9,15}$")
+        return bool(matches.true_count > self.filled / 2)
+
+    @cached_property
+    def frauds(self) -> Array | None:
+        """Which rows it calls fraud, if it can be a label."""
+        if self.distinct > 20:
+            return None
+        verdicts, unread = as_verdicts(self.values, {})
+        fraud = verdicts == FRAUD
+        return fraud if unread.mean() <= _UNREAD and 0 < fraud.mean() < 1 else None
+
+    @property
+    def has_dates(self) -> bool:
+        if not is_text(self.values):
+            return bool(
+                pa.types.is_date(self.values.type) or pa.types.is_timestamp(self.values.type)
+            )
+        dates = pc.match_substring_regex(self.text, r"\d[-/. ]\w+[-/. ]\d\d|\d, \d{4}|\dT\d")
+        return bool(dates.true_count > self.filled / 2 and self.numbers is None)
+
+    @cached_property
+    def time_keys(self) -> dict[str, str]:
+        """The schema's keys under which its numbers are times."""
+        if self.numbers is None or np.isnan(self.numbers).all():
+            return {}
+        least, most = np.nanmin(self.numbers), np.nanmax(self.numbers)
+        unit = next(
+            (unit for unit, bound in _UNITS.items() if np.nanmedian(self.numbers) > bound), "s"
+        )
+        return dict([disguised_dates(least, most) or ("time_unit", unit)])
+
+    @cached_property
+    def times(self) -> Array | None:
+        """NEVER where a row has none."""
+        schema = {"time": "time", "amount": "amount", **self.time_keys}
+        intake, problems = Intake(Settings.parse({"schema": schema})), Problems()
+        times = intake.times(
+            self._plain([self.name], [self.name]), "", time.time_ns() // 1000, problems
+        )
+        times[list(problems)] = NEVER
+        return times if np.mean(times != NEVER) > 0.5 else None
+
+    def _plain(self, numbers: list[str], times: list[str]) -> pa.ChunkedArray:
+        notation, table = Notation(self.source, numbers, times), pa.table({self.name: self.values})
+        notation.observe(table)
+        return notation.rewrite(table)[self.name]
+
+
+def sample(source: Source) -> tuple[list[Column], int]:
+    """The columns of every nth row, and n."""
+    names, stride, seen = source.names(), 1, 0
+    parts: list[tuple[Array, pa.Table]] = []
+    for batch in source.read(names):
+        table = batch.table.filter(batch.problems.spared(len(batch.table)))
+        at, seen = seen + np.arange(len(table)), seen + len(table)
+        parts.append((at[at % stride == 0], table.filter(at % stride == 0)))
+        while seen > stride * min(_MOST_ROWS, _CELLS // len(names)):
+            stride *= 2
+            parts = [(at[at % stride == 0], part.filter(at % stride == 0)) for at, part in parts]
+    if not seen:
+        raise UserError(f"{source.path} has no usable row below its header")
+    table = stack([part for _, part in parts])
+    return [Column(name, table[name], source) for name in names], stride

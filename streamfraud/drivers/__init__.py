@@ -1,0 +1,1 @@
+"""The backtest and the daemon, which feed the engine and keep its time."""

@@ -1,0 +1,58 @@
+"""Drives the engine through history. It trains in line, and promotes after `training.lag`."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from streamfraud.engine.engine import Engine
+from streamfraud.engine.ports import Models
+from streamfraud.errors import UntrainableError
+from streamfraud.events import Step, Transactions
+from streamfraud.primitives.compiled import Array
+from streamfraud.scoring.card import Card
+from streamfraud.training.schedule import check_interval
+
+
+def backtest(
+    engine: Engine, models: Models, history: Iterable[tuple[Transactions, Array]]
+) -> Iterator[pa.Table | Card | UntrainableError]:
+    """Yield each batch as served, and each training's outcome.
+
+    `history` is in time order, and gives each label no later than the transactions of its time.
+    Batches are cut where a check or a promotion falls, so where `history` is cut does not matter.
+    """
+    learner, interval = engine.learner, check_interval(engine.settings)
+    check_at: int | None = None
+    promote_at: int | None = None
+    for transactions, labels in history:
+        done, times = 0, transactions.time
+        while done < len(times):
+            if check_at is None:
+                check_at = (int(times[0]) // interval + 1) * interval
+            stop = check_at if promote_at is None else promote_at
+            rows = np.arange(done, np.searchsorted(times, stop))
+            done += len(rows)
+            yield engine.step(Step(transactions.take(rows), min(stop, int(times[-1])), labels))
+            labels = labels[:0]
+            if learner.ledger.is_full:
+                learner.ledger.seal()
+            if done == len(times):
+                break
+            check_at = max(
+                (stop // interval + 1) * interval, int(times[done]) // interval * interval
+            )
+            if promote_at is not None:
+                promote_at = None
+                if champion := models.champion():
+                    engine.promote(champion)
+            elif job := learner.due(engine.scorer.champion, models.latest, models.next_id):
+                try:
+                    model = job.run(learner.ledger)
+                except UntrainableError as error:
+                    yield error
+                    continue
+                models.add(model)
+                if model.card.gate.passed:
+                    promote_at = stop + engine.settings.training.lag
+                yield model.card

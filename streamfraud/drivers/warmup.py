@@ -1,0 +1,32 @@
+"""Compiles or loads every kernel that scoring needs, so that no payment waits for one."""
+
+import numpy as np
+import pyarrow as pa
+
+from streamfraud.engine.engine import Engine
+from streamfraud.events import Step
+from streamfraud.features.profile import Profile
+from streamfraud.intake.intake import Intake, Problems
+from streamfraud.ledger.segments import Shelf
+from streamfraud.scoring.card import Budget
+from streamfraud.scoring.pacing import Pace
+from streamfraud.settings import Settings
+from streamfraud.trees.binning import Bins
+from streamfraud.trees.forest import Forest
+from streamfraud.trees.growing import ANY_CODE
+
+
+def warm_up(settings: Settings, shelf: Shelf) -> None:
+    """Nothing is put on the shelf."""
+    intake = Intake(settings)
+    raw = pa.table({name: ["1", "2"] for name in intake.columns})
+    transactions = intake.transactions(intake.clean(raw, 0, Problems()))
+    Engine(settings, shelf).step(Step(transactions, 0))
+    X = np.eye(2, dtype=np.float32)
+    codes = Bins.fit(X, np.arange(2), np.zeros(2, bool)).encode(X)
+    leaf = np.array([[0, 0, ANY_CODE, 0]], np.uint32)
+    forest = Forest(leaf, np.ones((1, 1)), np.zeros(1, np.uint32), np.zeros(2))
+    forest.predict(codes)
+    forest.contributions(codes)
+    Profile.of(X, np.ones(2))
+    Pace().thresholds(Budget(1, 1, [1.0]), np.ones(1), np.ones(1, np.int64))

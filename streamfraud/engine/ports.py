@@ -1,0 +1,137 @@
+"""What the two drivers need of the outside. `streamfraud_connectors` provides it."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import pyarrow as pa
+
+from streamfraud.engine.engine import Engine
+from streamfraud.events import Outcomes, Step
+from streamfraud.ledger.ledger import Ledger
+from streamfraud.primitives.compiled import Array
+from streamfraud.scoring.card import Card
+from streamfraud.scoring.model import Model
+from streamfraud.training.job import Job
+
+Offsets = dict[str, int]  # The next offset to read, by "topic/partition".
+
+
+class Models(Protocol):
+    cards: dict[int, Card]
+
+    @property
+    def next_id(self) -> int: ...
+
+    @property
+    def latest(self) -> Card | None: ...
+
+    def add(self, model: Model) -> None: ...
+
+    def champion(self) -> Model | None:
+        """The pinned model, or else the newest that passed the gate."""
+
+
+@dataclass(frozen=True)
+class Position:
+    """How far the input has been read, in which incarnation of each topic, and what it held."""
+
+    offsets: Offsets = field(default_factory=dict)
+    topic_ids: dict[str, str] = field(default_factory=dict)
+    totals: dict[str, int] = field(default_factory=dict)
+
+
+class Store(Protocol):
+    """A checkpoint, and the journal of the batches since."""
+
+    @property
+    def wants_checkpoint(self) -> bool: ...
+
+    @property
+    def is_writing(self) -> bool:
+        """Whether a checkpoint is under way. Another would wait for it."""
+
+    def positions(self) -> list[Position]:
+        """The checkpoint's, then the one after each journalled batch."""
+
+    def recover(self, batches: int) -> Engine:
+        """Load the checkpoint, replay this many batches in silence, and drop the rest."""
+
+    def journal(self, step: Step, served: pa.Table, position: Position) -> None: ...
+
+    def checkpoint(self, engine: Engine, position: Position) -> None: ...
+
+    def start_checkpoint(self, engine: Engine, position: Position) -> None:
+        """Copy the state, and write it while the engine goes on. A later call raises a failure."""
+
+    def await_checkpoint(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class DeadLetter:
+    origin: str
+    offset: int
+    key: bytes | None
+    value: bytes
+    reason: str
+
+
+@dataclass(frozen=True)
+class Delivery:
+    """`produced_ms` is when each transaction was written. `served` comes with a remote step."""
+
+    step: Step
+    offsets: Offsets
+    dead_letters: list[DeadLetter]
+    counts: Counter[str]
+    produced_ms: Array
+    served: pa.Table | None = None
+
+
+class StreamError(Exception):
+    """The broker is away, or a transaction's fate is unknown. Reconnect and recover."""
+
+
+class Stream(Protocol):
+    """One connection. After a `StreamError` it is good only for closing."""
+
+    topic_ids: dict[str, str]
+    lag: dict[str, int]
+    reachable: bool
+
+    def committed(self) -> Offsets: ...
+
+    def retained(self) -> dict[str, range]:
+        """The offsets from which each input partition can still be read."""
+
+    def fence(self) -> Offsets:
+        """Shut out every earlier daemon, settle any open transaction, and say what is committed."""
+
+    def start(self, offsets: Offsets) -> None:
+        """Commit these offsets under this daemon's name, and read on from them."""
+
+    def read(self, watermark: int, waiting_labels: int) -> Delivery | None: ...
+
+    def commit(self, delivery: Delivery, decisions: pa.Table, outcomes: Outcomes) -> None:
+        """Write the outputs, the dead letters and the offsets, all or none.
+
+        A single daemon puts out the decisions. A fleet's learner puts out the outcomes.
+        """
+
+    def share(self, champion: Model) -> None:
+        """Tell the workers, if there are any, which model is to score."""
+        return
+
+    def close(self) -> None: ...
+
+
+class Trainer(Protocol):
+    """Runs one job at a time, apart from the scoring."""
+
+    @property
+    def busy(self) -> bool: ...
+
+    def start(self, job: Job, ledger: Ledger) -> None: ...
+
+    def result(self) -> Model | Exception | None:
+        """The job's outcome, once, when it has ended."""

@@ -1,0 +1,1 @@
+"""From records as the user wrote them to validated batches."""

@@ -1,0 +1,77 @@
+"""Reads a column as text, numbers or labels, however it was spelt."""
+
+import unicodedata
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streamfraud.events import FRAUD, LEGITIMATE, UNKNOWN
+from streamfraud.primitives.compiled import Array
+
+_NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
+_GAPS = pa.array(["", "na", "n/a", "#n/a", "nan", "null", "none", "?"])
+# How exports spell what JSON has a word for. NA is not among them: it is also Namibia.
+_LITERALS = {
+    **dict.fromkeys(["", "null", "NULL", "\\N", "nan", "NaN"]),
+    **dict.fromkeys(["True", "TRUE"], "true"),
+    **dict.fromkeys(["False", "FALSE"], "false"),
+}
+_SPELT, _MEANT = pa.array(list(_LITERALS)), pa.array(list(_LITERALS.values()))
+_SPELLINGS = {
+    **dict.fromkeys(["1", "true", "t", "yes", "y", "fraud", "fraudulent", "chargeback"], FRAUD),
+    **dict.fromkeys(["0", "false", "f", "no", "n", "legit", "legitimate", "genuine"], LEGITIMATE),
+    **dict.fromkeys(["not fraud", "not_fraud", "non-fraud", "nonfraud"], LEGITIMATE),
+}
+
+
+def as_text(column: pa.ChunkedArray) -> pa.Array:
+    """5411, 5411.0 and " 5411" are one value, and an empty text is a missing one."""
+    values = column.combine_chunks()
+    if pa.types.is_floating(values.type):  # Arrow would write a long whole number with an exponent.
+        values = pc.if_else(pc.is_nan(values), None, values.cast(pa.float64()))
+        whole = pc.and_(pc.equal(pc.floor(values), values), pc.less(pc.abs(values), 2.0**63))
+        digits = values.cast(pa.int64(), safe=False).cast(pa.string())
+        return pc.if_else(whole, digits, values.cast(pa.string()))
+    text = pc.utf8_trim_whitespace(values.cast(pa.string()))
+    if pc.ends_with(text, ".0").true_count:
+        text = pc.replace_substring_regex(text, r"^(-?\d+)\.0$", r"\1")
+    if pc.string_is_ascii(text).false_count:  # An accent may be a character of its own.
+        text = pa.array([v and unicodedata.normalize("NFC", v) for v in text.to_pylist()])
+    if (literal := pc.index_in(text, _SPELT)).null_count < len(text):
+        text = pc.if_else(literal.is_valid(), _MEANT.take(literal), text)
+    return text
+
+
+def is_text(column: pa.ChunkedArray) -> bool:
+    return column.type in (pa.string(), pa.large_string(), pa.string_view())
+
+
+def as_verdicts(column: pa.ChunkedArray, spellings: dict[str, bool]) -> tuple[Array, Array]:
+    """Each label, UNKNOWN where missing, and which of those held a word that is not known."""
+    own = {word.lower(): FRAUD if fraud else LEGITIMATE for word, fraud in spellings.items()}
+    known, words = _SPELLINGS | own, pc.utf8_lower(as_text(column))
+    spelling = pc.index_in(words, pa.array(list(known))).fill_null(-1).to_numpy()
+    return np.array([*known.values(), UNKNOWN], np.int8)[spelling], (spelling < 0) & ~_is_gap(words)
+
+
+def as_numbers(column: pa.ChunkedArray) -> tuple[Array, Array]:
+    """The values, NaN where missing, and which of those held something other than a number."""
+    unread, kind = np.zeros(len(column), bool), column.type
+    if not (pa.types.is_floating(kind) or pa.types.is_integer(kind) or pa.types.is_boolean(kind)):
+        text = pc.utf8_lower(as_text(column))
+        text = pc.if_else(
+            pc.equal(text, "true"), "1", pc.if_else(pc.equal(text, "false"), "0", text)
+        )
+        is_number = pc.match_substring_regex(text, _NUMBER)
+        unread, column = ~as_mask(is_number) & ~_is_gap(text), pc.if_else(is_number, text, None)
+    return column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False), unread
+
+
+def _is_gap(lowered: pa.Array) -> Array:
+    return as_mask(pc.is_in(lowered.fill_null(""), _GAPS))
+
+
+def as_mask(flags: pa.Array) -> Array:
+    flags = flags.fill_null(False) if flags.null_count else flags
+    return np.asarray(flags.to_numpy(zero_copy_only=False))

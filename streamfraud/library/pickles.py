@@ -1,0 +1,16 @@
+"""Lets a pickled estimator load, though classes inside it have since moved to other modules."""
+
+import sys
+from importlib import import_module
+
+_MOVED = {
+    "streamfraud.monitoring.profile": "streamfraud.features.profile",
+    "streamfraud.training.calibration": "streamfraud.scoring.calibration",
+    "streamfraud.training.card": "streamfraud.scoring.card",
+    "streamfraud.training.model": "streamfraud.scoring.model",
+}
+
+
+def answer_to_old_names() -> None:
+    """A pickle names the estimator's own module first, so that module calls this in time."""
+    sys.modules.update({old: import_module(new) for old, new in _MOVED.items()})

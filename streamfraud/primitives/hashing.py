@@ -1,0 +1,61 @@
+"""Keyed 64-bit hashes of text, so that no card number is kept: SipHash-2-4, over whole columns."""
+
+from hashlib import blake2b
+
+import numpy as np
+import pyarrow as pa
+
+from streamfraud.primitives.compiled import Array, inner, lean_kernel
+
+
+def derive_key(secret: str, purpose: str) -> Array:
+    digest = blake2b(f"{len(secret)}:{secret}{purpose}".encode(), digest_size=16).digest()
+    return np.frombuffer(digest, "<u8").copy()
+
+
+def hash_text(values: pa.Array, key: Array) -> Array:
+    """One hash per value, and 0 for a missing one."""
+    hashes = np.zeros(len(values), np.uint64)
+    if values.null_count < len(values):
+        _, offsets, data = values.buffers()
+        bounds = np.frombuffer(offsets, np.int32, len(values) + 1, 4 * values.offset)
+        _siphash(np.frombuffer(data or b"", np.uint8).copy(), bounds.copy(), key, hashes)
+        if values.null_count:
+            hashes[values.is_null().to_numpy(zero_copy_only=False)] = 0
+    return hashes
+
+
+_ID_KEY = derive_key("", "id")
+
+
+def hash_ids(ids: pa.Array) -> Array:
+    """Ids are stored as they are, so their hash needs no secret."""
+    return hash_text(ids, _ID_KEY)
+
+
+@inner
+def _rotate(word: np.uint64, bits: int) -> np.uint64:
+    return (word << np.uint64(bits)) | (word >> np.uint64(64 - bits))
+
+
+@lean_kernel
+def _siphash(data: Array, bounds: Array, key: Array, hashes: Array) -> None:
+    for i in range(len(hashes)):
+        a, b = key[0] ^ np.uint64(0x736F6D6570736575), key[1] ^ np.uint64(0x646F72616E646F6D)
+        c, d = key[0] ^ np.uint64(0x6C7967656E657261), key[1] ^ np.uint64(0x7465646279746573)
+        start, size = bounds[i], bounds[i + 1] - bounds[i]
+        words = size // 8 + 1
+        for at in range(words + 1):  # The last turn is the finalisation.
+            word = np.uint64(size) << np.uint64(56) if at == words - 1 else np.uint64(0)
+            for byte in range(min(8, size - 8 * at)):
+                word |= np.uint64(data[start + 8 * at + byte]) << np.uint64(8 * byte)
+            c ^= np.uint64(0xFF if at == words else 0)
+            d ^= word
+            for _ in range(4 if at == words else 2):
+                a, c = a + b, c + d
+                b, d = _rotate(b, 13) ^ a, _rotate(d, 16) ^ c
+                a, c = _rotate(a, 32) + d, c + b
+                b, d = _rotate(b, 17) ^ c, _rotate(d, 21) ^ a
+                c = _rotate(c, 32)
+            a ^= word
+        hashes[i] = max(a ^ b ^ c ^ d, np.uint64(1))

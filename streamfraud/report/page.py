@@ -1,0 +1,98 @@
+"""Fills page.html from a summary. The result is one file with no script, and loads nothing."""
+
+from datetime import datetime, timedelta
+from pathlib import Path
+
+import jinja2
+import numpy as np
+
+from streamfraud.primitives.durations import spell_duration
+from streamfraud.report import charts
+from streamfraud.report.settled import LIVE_ROWS
+from streamfraud.settings import Settings
+from streamfraud_connectors.workspace.archive import atomic
+
+_DRAWN_RACES = 24
+_UNITS = {"d": "day", "h": "hour", "m": "minute", "s": "second"}
+_NOTHING = "\N{EN DASH}"
+
+
+def write_report(summary: charts.Summary, settings: Settings, path: Path) -> None:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "number": _number,
+        "percent": _percent,
+        "moment": _moment,
+        "duration": _duration,
+        "visible": _visible,
+        "reading": _reading,
+    }
+    page = environment.get_template("page.html").render(
+        s=summary,
+        settings=settings,
+        charts=charts,
+        days=_days(summary),
+        caught_with=lambda alerts: _caught_with(summary, alerts),
+        drawn_races=_DRAWN_RACES,
+        live_rows=LIVE_ROWS,
+    )
+    with atomic(path) as file:
+        file.write(page.encode())
+
+
+def _days(summary: charts.Summary) -> float | None:
+    """How long the settled rows span, unless that is too short to speak of a daily rate."""
+    if not summary["charts"]:
+        return None
+    first, last = (datetime.fromisoformat(summary["charts"][end]) for end in ("from", "to"))
+    days = (last - first) / timedelta(days=1)
+    return days if days >= 1 else None
+
+
+def _caught_with(summary: charts.Summary, alerts: float) -> float:
+    ranking = summary["charts"]["ranking"]
+    caught = np.interp(alerts, [0, *ranking["alerts"]], [0, *ranking["caught"]])
+    return float(caught / summary["frauds"])
+
+
+def _number(value: float | None, decimals: int = 0) -> str:
+    return _NOTHING if value is None else f"{value:,.{decimals}f}"
+
+
+def _percent(share: float | None) -> str:
+    """Never rounds some to none, or most to all."""
+    if share is None:
+        return _NOTHING
+    return "<1%" if 0 < share < 0.01 else ">99%" if 0.99 < share < 1 else f"{share:.0%}"
+
+
+def _moment(time: str, clock: bool = True) -> str:
+    moment = datetime.fromisoformat(time)
+    return f"{moment.day} {moment:%b %Y}" + f", {moment:%H:%M}" * clock
+
+
+def _duration(length: int | str) -> str:
+    spelt = spell_duration(length) if isinstance(length, int) else length
+    count, unit = spelt[:-1], _UNITS.get(spelt[-1])
+    return f"{count} {unit}{'s' * (count != '1')}" if count.isdecimal() else spelt
+
+
+def _visible(text: str) -> str:
+    """Control characters could hide or reorder the text around them."""
+    return "".join(c if c.isprintable() else "\N{REPLACEMENT CHARACTER}" for c in text)
+
+
+def _reading(value: str | None, nominal: bool) -> str:
+    """A number loses the noise digits of a float. A nominal value stays as it is spelt."""
+    if value is None:
+        return "missing"
+    if nominal:
+        return _visible(value)
+    number = float(value)
+    return f"{number:,.2f}".removesuffix(".00") if abs(number) >= 1 else f"{number:.3g}"

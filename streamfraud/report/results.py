@@ -1,0 +1,145 @@
+"""Runs a backtest into a folder: the workspace, scores.parquet, summary.json and report.html."""
+
+import shutil
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryFile
+from typing import IO, Any
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from streamfraud.drivers.backtest import backtest
+from streamfraud.engine.engine import Engine
+from streamfraud.engine.ports import Position
+from streamfraud.errors import UntrainableError
+from streamfraud.events import DECISION, LABEL, LEGITIMATE, UNKNOWN, Transactions, keyed
+from streamfraud.intake.intake import Intake
+from streamfraud.primitives.compiled import Array
+from streamfraud.primitives.durations import NEVER
+from streamfraud.primitives.hashing import hash_ids
+from streamfraud.report.settled import Batch, Settled, card_keys
+from streamfraud.report.summary import summarise
+from streamfraud.scoring.card import Card
+from streamfraud.settings import Settings
+from streamfraud_connectors.files.history import INCUMBENT, History
+from streamfraud_connectors.workspace.archive import atomic
+from streamfraud_connectors.workspace.folder import Workspace, for_backtest
+
+SCORES, SUMMARY, REPORT, REJECTED = "scores.parquet", "summary.json", "report.html", "rejected.csv"
+_ROW_GROUP = 262_144
+
+Watcher = Callable[[pa.Table | Card | UntrainableError], None]
+
+
+def run_backtest(
+    history: History,
+    settings: Settings,
+    secret: str,
+    out: Path,
+    watch: Watcher,
+    *,
+    report: bool = True,
+) -> dict[str, Any]:
+    with for_backtest(out, settings, secret) as workspace, TemporaryFile(dir=out) as spool:
+        for name in (SUMMARY, REPORT, REJECTED):  # Those of an earlier run.
+            (out / name).unlink(missing_ok=True)
+        if history.rejects and history.rejected:
+            shutil.copyfile(history.rejects, out / REJECTED)
+        truth = _Truth(settings, spool)
+        run = _replay(truth.noting(history, Intake(settings, secret)), workspace, watch)
+        pa.default_memory_pool().release_unused()
+        settled = Settled.of(truth.judge(out / SCORES, history.labelled_until))
+        summary = {
+            "transactions": run.counts["decisions"],
+            "duplicates": run.counts["duplicates"],
+            "rejected": history.rejected.total(),
+            "rejections": dict(history.rejected),
+            "labels_joined": run.counts["labels joined"],
+            **summarise(settled, settings, run.cards, workspace.models.champion(), run.drift),
+        }
+        with atomic(out / SUMMARY) as file:
+            file.write(msgspec.json.format(msgspec.json.encode(summary)) + b"\n")
+        if report:
+            from streamfraud.report.page import write_report  # matplotlib is slow.
+
+            write_report(summary, settings, out / REPORT)
+    return summary
+
+
+@dataclass(frozen=True)
+class _Run:
+    """What is kept of the engine, whose memory is needed for judging its scores."""
+
+    cards: list[Card]
+    counts: Counter[str]
+    drift: list[tuple[int, str]]
+
+
+def _replay(
+    batches: Iterable[tuple[Transactions, Array]], workspace: Workspace, watch: Watcher
+) -> _Run:
+    engine, cards = Engine(workspace.settings, workspace.shelf), []
+    with atomic(workspace.path / SCORES) as file, pq.ParquetWriter(file, DECISION) as scores:
+        waiting = DECISION.empty_table()
+        for event in backtest(engine, workspace.models, batches):
+            watch(event)
+            if isinstance(event, Card):
+                cards.append(event)
+            elif isinstance(event, pa.Table):
+                waiting = pa.concat_tables([waiting, event.select(DECISION.names)])
+                if len(waiting) >= _ROW_GROUP or waiting["id"].num_chunks > 1000:
+                    scores.write_table(waiting)
+                    waiting = DECISION.empty_table()
+        scores.write_table(waiting)
+    workspace.checkpoints.checkpoint(engine, Position())
+    return _Run(cards, engine.take_counts(), list(engine.learner.drift.incidents))
+
+
+class _Truth:
+    """All that the files say of each transaction, however late. It waits on disk until the end."""
+
+    def __init__(self, settings: Settings, spool: IO[bytes]) -> None:
+        self._settings, self._spool, fields = settings, spool, settings.fields
+        kinds = [("amount", "f8"), ("card", "u8"), ("incumbent", "f8")]
+        given = [fields.amount, fields.entities, fields.incumbent]
+        self._facts = [kind for kind, present in zip(kinds, given, strict=True) if present]
+        self._dtype = np.dtype([("key", "u8"), *self._facts])
+        self._labels = [np.array([(0, NEVER, UNKNOWN)], LABEL)]  # Sorts before every real key.
+
+    def noting(self, history: History, intake: Intake) -> Iterator[tuple[Transactions, Array]]:
+        fields = self._settings.fields
+        for table, labels in history.chunks:
+            transactions = intake.transactions(table)
+            facts = np.empty(len(table), self._dtype)
+            facts["key"] = transactions.key
+            if fields.amount:
+                facts["amount"] = table[fields.amount].to_numpy()
+            if fields.entities:
+                facts["card"] = card_keys(transactions.keys, transactions.key)
+            if fields.incumbent:
+                facts["incumbent"] = table[INCUMBENT].to_numpy()
+            self._spool.write(facts.tobytes())
+            self._labels.append(keyed(labels))
+            yield transactions, self._labels[-1]
+
+    def judge(self, scores: Path, labelled_until: int | None) -> Iterator[Batch]:
+        """Of a repeated id, the first transaction counts, and the latest label."""
+        self._spool.seek(0)
+        facts, labels = np.fromfile(self._spool, self._dtype), np.concatenate(self._labels)
+        order = np.argsort(facts["key"], stable=True)
+        labels = labels[np.lexsort((labels["time"], labels["key"]))]
+        fact_keys, label_keys = facts["key"][order], labels["key"].copy()
+        default = LEGITIMATE if self._settings.labels.unlabelled == "legitimate" else UNKNOWN
+        for batch in pq.ParquetFile(scores).iter_batches():
+            keys = hash_ids(batch["id"])
+            label = labels[label_keys.searchsorted(keys, "right") - 1]
+            outcome = np.where(label["key"] == keys, label["label"], default)
+            if labelled_until is not None:
+                outcome[batch["time"].cast(pa.int64()).to_numpy() > labelled_until] = UNKNOWN
+            own = facts[order[fact_keys.searchsorted(keys)]]
+            yield pa.table(batch), outcome, {name: own[name] for name, _ in self._facts}

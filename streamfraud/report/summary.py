@@ -1,0 +1,95 @@
+"""The contents of summary.json, which are all that the report draws."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from streamfraud.engine.engine import Engine
+from streamfraud.primitives.durations import spell_time
+from streamfraud.report import series
+from streamfraud.report.evaluation import evaluate
+from streamfraud.report.settled import Settled, mature_batches
+from streamfraud.scoring.card import Card
+from streamfraud.scoring.model import Model
+from streamfraud.settings import Settings
+
+_FEATURES = 12
+
+
+def summarise(
+    settled: Settled,
+    settings: Settings,
+    cards: list[Card],
+    champion: Model | None,
+    drift: Iterable[tuple[int, str]],
+) -> dict[str, Any]:
+    return {
+        **evaluate(settled.rows, settings.alerts.top_k),
+        "top_k": settings.alerts.top_k,
+        "models": [describe(card) for card in cards],
+        "champion": champion.card.id if champion else None,
+        "races": [_race(card) for card in cards if card.heats],
+        "drift": [{"time": spell_time(time), "signal": signal} for time, signal in drift],
+        "features": _features(champion) if champion else [],
+        "top_alerts": settled.top_alerts,
+        "charts": _charts(settled) if len(settled.rows) else {},
+    }
+
+
+def summarise_live(engine: Engine, cards: list[Card]) -> dict[str, Any]:
+    learner, settings = engine.learner, engine.settings
+    settled = Settled.of(mature_batches(learner.ledger, settings.fields))
+    return {"live": True, "transactions": learner.ledger.rows.stop} | summarise(
+        settled, settings, cards, engine.scorer.champion, learner.drift.incidents
+    )
+
+
+def describe(card: Card) -> dict[str, Any]:
+    return {
+        "model": card.id,
+        "trained_at": spell_time(card.trained_at),
+        "cause": card.cause,
+        **msgspec.to_builtins(card.recipe),
+        "rows": card.rows,
+        "frauds": card.frauds,
+        "policy": card.policy,
+        "threshold": card.threshold,
+        "held_out": card.held_out,
+        "promoted": card.gate.passed,
+        "gate": card.gate.reason,
+        "notes": card.notes,
+    }
+
+
+def _race(card: Card) -> dict[str, Any]:
+    facts = {"model": card.id, "time": spell_time(card.trained_at), "cause": card.cause}
+    return facts | {"winner": card.heats[0].winner, "heats": msgspec.to_builtins(card.heats)}
+
+
+def _features(model: Model) -> list[dict[str, Any]]:
+    importances, names = model.forest.importances, np.take(model.card.features, model.columns)
+    return [
+        {"feature": str(names[at]), "share": float(importances[at] / importances.sum())}
+        for at in np.argsort(-importances, stable=True)[:_FEATURES]
+        if importances[at] > 0
+    ]
+
+
+def _charts(settled: Settled) -> dict[str, Any]:
+    rows = settled.rows
+    fraud, amount = (
+        rows["fraud"].to_numpy(),
+        rows["amount"].to_numpy() if "amount" in rows else None,
+    )
+    charts = {
+        "from": spell_time(rows["time"].min()),
+        "to": spell_time(rows["time"].max()),
+        "timeline": series.timeline(rows),
+        "calibration": series.calibration(rows),
+        "ranking": series.ranking(rows["score"].to_numpy(), fraud, amount),
+    }
+    if "incumbent" in rows:
+        charts["incumbent"] = series.ranking(rows["incumbent"].to_numpy(), fraud)
+    return charts

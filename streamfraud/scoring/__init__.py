@@ -1,0 +1,1 @@
+"""All that decides: the model, its calibration and its thresholds."""

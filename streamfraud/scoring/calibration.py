@@ -1,0 +1,58 @@
+"""Turns a forest's output, which balancing has inflated, into a probability of fraud."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import expit, logit
+
+from streamfraud.primitives.compiled import Array
+
+_FRAUDS_PER_PIECE = 40
+_MOST_PIECES = 8
+_SLOPES = (0.05, 10)  # Flatter or steeper, and floats would no longer tell scores apart.
+_STIFFNESS = 1.0  # The cost of a bend between two pieces, in units of log-likelihood.
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """A rising broken line in log-odds, continued with slope 1 past the scores that were seen.
+
+    With few frauds it has one piece, and is Platt scaling. Unlike isotonic regression it has no
+    flat steps, so it keeps the forest's ranking.
+    """
+
+    knots: Array
+    heights: Array
+
+    def __call__(self, raw: Array) -> Array:
+        x = logit(raw)
+        beyond = x - x.clip(self.knots[0], self.knots[-1])
+        return np.asarray(expit(np.interp(x, self.knots, self.heights) + beyond))
+
+    @classmethod
+    def fit(cls, raw: Array, fraud: Array, weight: Array) -> "Calibration":
+        from scipy.optimize import minimize  # Slow to import, and scoring does not need it.
+
+        x, frauds = logit(raw), int(fraud.sum())
+        pieces = min(max(frauds // _FRAUDS_PER_PIECE, 1), _MOST_PIECES)
+        inner = np.quantile(x[fraud], np.arange(1, pieces) / pieces)
+        knots = np.unique([x.min() - 0.01, *inner.round(2), x.max() + 0.01])
+
+        # Platt's softened targets keep the line finite when the classes do not overlap.
+        target = np.where(fraud, (frauds + 1) / (frauds + 2), 1 / (weight[~fraud].sum() + 2))
+        levels, level = np.unique(x.round(2), return_inverse=True)
+        total, hits = np.bincount(level, weight), np.bincount(level, weight * target)
+        basis = np.column_stack(
+            [np.ones(len(levels)), (levels[:, None] - knots[:-1]).clip(0, np.diff(knots))]
+        )
+        bends = np.diff(np.eye(len(knots))[1:], axis=0)
+
+        def loss(theta: Array) -> tuple[float, Array]:
+            z, bent = basis @ theta, bends @ theta
+            value = total @ np.logaddexp(0, z) - hits @ z + _STIFFNESS * bent @ bent
+            return value, basis.T @ (total * expit(z) - hits) + 2 * _STIFFNESS * bends.T @ bent
+
+        start = np.append(knots[0], np.ones(len(knots) - 1))
+        bounds = [(-30, 30), *[_SLOPES] * (len(knots) - 1)]
+        theta = minimize(loss, start, jac=True, bounds=bounds, options={"ftol": 1e-12}).x
+        return cls(knots, np.cumsum(theta * np.append(1, np.diff(knots))))

@@ -1,0 +1,51 @@
+"""Weighted counts of what each threshold would catch, and the measures that follow from them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from streamfraud.primitives.compiled import Array
+
+
+@dataclass(frozen=True)
+class Curve:
+    """Point i alerts on the scores of `scores[i]` and above, which descend.
+
+    `fraud` may be a probability, giving expected counts, or an amount, giving money.
+    """
+
+    scores: Array
+    alerts: Array
+    caught: Array
+
+    @classmethod
+    def of(cls, scores: Array, fraud: Array, weight: Array) -> "Curve":
+        order = np.argsort(-scores)
+        ends = np.flatnonzero(np.diff(scores[order], append=-np.inf))
+        return cls(
+            scores[order][ends],
+            np.cumsum(weight[order])[ends],
+            np.cumsum((weight * fraud)[order])[ends],
+        )
+
+    def threshold(self, point: int | np.intp) -> float:
+        """Halfway to the next score, since nothing is known of the gap between them."""
+        return float(self.scores[point : point + 2].mean())
+
+    @property
+    def precision(self) -> Array:
+        return np.asarray(self.caught / np.maximum(self.alerts, 1e-300))
+
+    def f_measure(self, beta: float) -> Array:
+        return np.asarray((1 + beta**2) * self.caught / (beta**2 * self.caught[-1] + self.alerts))
+
+    def average_precision(self) -> float:
+        return float(np.diff(self.caught, prepend=0) @ self.precision / self.caught[-1])
+
+    def auc(self) -> float:
+        caught, false = np.append(0, self.caught), np.append(0, self.alerts - self.caught)
+        return float(np.trapezoid(caught, false) / (caught[-1] * false[-1]))
+
+    def precision_at(self, alerts: float) -> float:
+        caught = np.interp(alerts, np.append(0, self.alerts), np.append(0, self.caught))
+        return float(caught / min(alerts, self.alerts[-1]))

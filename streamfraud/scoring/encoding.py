@@ -1,0 +1,52 @@
+"""Turns features as served into the matrix that a model's trees take."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streamfraud.events import Rows
+from streamfraud.features.layout import Layout
+from streamfraud.primitives.compiled import Array
+from streamfraud.primitives.durations import DAY
+from streamfraud.trees.binning import MAX_BINS
+
+_FEW_VALUES = 16
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """The numeric columns that a model uses, and the nominal values that it knows by name."""
+
+    columns: Array
+    vocabularies: list[pa.Array]
+
+    @classmethod
+    def fit(cls, rows: Rows, time: Array, layout: Layout) -> "Encoding":
+        """Leave out the columns that could only tell a tree when a row happened."""
+        numbers, vocabularies = rows.numbers, []
+        gaps = np.isnan(numbers)
+        used = ((numbers != numbers[0]) & ~(gaps & gaps[0])).any(axis=0)
+        days = (time[-1] - time[0]) / DAY
+        used[layout.weekday] &= days >= 14
+        used[layout.hour] = days >= 2 or not np.delete(used, layout.hour).any()
+        for values, *history in zip(rows.nominals, layout.shares, layout.rates, strict=True):
+            names, counts = pc.value_counts(pc.utf8_lower(values.drop_null())).flatten()
+            commonest = np.argsort(-counts.to_numpy(), stable=True)[: MAX_BINS - 2]
+            vocabularies.append(names.take(commonest))
+            used[history] &= len(names) > _FEW_VALUES  # Trees learn a few values better by name.
+        return cls(np.flatnonzero(used), vocabularies)
+
+    @property
+    def nominal(self) -> Array:
+        return np.arange(len(self.columns) + len(self.vocabularies)) >= len(self.columns)
+
+    def matrix(self, rows: Rows) -> Array:
+        X = np.empty((len(rows), len(self.nominal)), np.float32)
+        X[:, : len(self.columns)] = rows.numbers.take(self.columns, axis=1)
+        for at, (values, known) in enumerate(zip(rows.nominals, self.vocabularies, strict=True)):
+            codes = pc.index_in(pc.utf8_lower(values), known).fill_null(len(known)).to_numpy()
+            missing = values.is_null().to_numpy(zero_copy_only=False)
+            X[:, len(self.columns) + at] = np.where(missing, np.nan, codes)
+        return X

@@ -1,0 +1,69 @@
+"""The config file's keys, with their defaults and limits. docs/configuration.md explains each."""
+
+import re
+from typing import Any, Self
+
+from pydantic import Field, ValidationError, model_validator
+
+from streamfraud.errors import UserError
+from streamfraud.primitives.durations import DAY
+from streamfraud.settings.data import Features, Files, Labels, Schema
+from streamfraud.settings.learning import Alerts, Drift, Race, Training, Window
+from streamfraud.settings.running import Fleet, Kafka, Ledger, Limits, Metrics, Workspace
+from streamfraud.settings.section import Section
+
+
+class Settings(Section):
+    seed: int = Field(0, ge=0)
+    fields: Schema = Field(alias="schema")
+    files: Files = Files()
+    features: Features = Features()
+    labels: Labels = Labels()
+    window: Window = Window()
+    training: Training = Training()
+    race: Race = Race()
+    alerts: Alerts = Alerts()
+    drift: Drift = Drift()
+    ledger: Ledger = Ledger()
+    limits: Limits = Limits()
+    kafka: Kafka = Kafka()
+    fleet: Fleet = Fleet()
+    workspace: Workspace = Workspace()
+    metrics: Metrics = Metrics()
+
+    @classmethod
+    def parse(cls, given: dict[str, Any]) -> "Settings":
+        try:
+            return cls.model_validate(given)
+        except ValidationError as error:  # Its own text would repeat the values, secrets included.
+            problems = [
+                f"{'.'.join(map(str, problem['loc'])) or 'config'}: "
+                + re.sub(r"^Value error, ", "", problem["msg"])
+                for problem in error.errors()
+            ]
+            raise UserError("\n".join(problems)) from None
+
+    def given(self) -> dict[str, Any]:
+        """The keys that were set, as `parse` takes them."""
+        return self.model_dump(mode="json", by_alias=True, exclude_unset=True)
+
+    @property
+    def retention(self) -> int:
+        return self.ledger.retention or max(180 * DAY, 2 * self._reach)
+
+    @property
+    def cooldown(self) -> int:
+        return self.race.cooldown or self.training.every // 2
+
+    @property
+    def _reach(self) -> int:
+        return self.window.span + self.labels.maturity
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.retention < self._reach:
+            raise ValueError("ledger.retention must cover window.span plus labels.maturity")
+        prices = self.alerts.policy == "cost" or self.race.metric == "savings"
+        if prices and not (self.fields.amount and self.alerts.review_cost):
+            raise ValueError("counting money needs schema.amount and alerts.review_cost")
+        return self

@@ -1,0 +1,78 @@
+"""The sections on training, alerts and drift."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import (
+    Field,
+    field_validator,
+    model_validator,
+)
+
+from streamfraud.primitives.durations import DAY, SECOND
+from streamfraud.settings.section import Duration, Pause, Positive, Section, Share, suggest
+
+
+class Window(Section):
+    span: Duration = 28 * DAY
+    max_rows: int = Field(150_000, ge=100)
+
+
+class Training(Section):
+    every: Duration = 7 * DAY
+    lag: Pause = 300 * SECOND
+    min_frauds: int = Field(20, ge=4)
+    trees: int = Field(100, ge=1, le=2000)
+    threads: int = Field(2, ge=1, le=256)
+    ratio: Share = 0.1
+    max_features: Share | None = None
+    min_leaf: int = Field(2, ge=1)
+
+
+class Race(Section):
+    every: Duration = 28 * DAY
+    metric: Literal["f1", "fbeta", "ap", "auc", "precision_at_k", "savings"] = "f1"
+    strategies: tuple[str, ...] | None = Field(None, min_length=1)
+    tune: bool = True
+    on_drift: bool = True
+    cooldown: Duration | None = None
+    trees: int = Field(20, ge=1, le=2000)
+    max_rows: int = Field(30_000, ge=100)
+    first_test: int = Field(5, ge=2, le=10)
+    confidence: float = Field(0.95, gt=0, lt=1)
+
+    @field_validator("strategies")
+    @classmethod
+    def _known_strategies(cls, names: tuple[str, ...] | None) -> tuple[str, ...] | None:
+        from streamfraud.balancing.strategies import STRATEGIES
+
+        for name in names or ():
+            if name not in STRATEGIES:
+                raise ValueError(f"unknown strategy {name!r}; {suggest(name, list(STRATEGIES))}")
+        return names and tuple(dict.fromkeys(names))
+
+
+class Alerts(Section):
+    policy: Literal["f_measure", "budget", "precision", "cost"] = "f_measure"
+    beta: Positive = 1.0
+    rate: Share | None = None
+    per_day: Positive | None = None
+    precision: Share | None = None
+    review_cost: Positive | None = None
+    top_k: int = Field(100, ge=1)
+    reasons: int = Field(3, ge=0, le=50)
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        for policy, keys in [("budget", ["rate", "per_day"]), ("precision", ["precision"])]:
+            given = [key for key in keys if getattr(self, key) is not None]
+            if self.policy == policy and len(given) != 1:
+                raise ValueError(f'policy "{policy}" needs just one key: {" or ".join(keys)}')
+            if self.policy != policy and given:
+                raise ValueError(f'{given[0]} has no effect without policy = "{policy}"')
+        return self
+
+
+class Drift(Section):
+    window: Annotated[Duration, Field(ge=SECOND)] = DAY
+    index: Positive = 0.25
+    missing: Share = 0.2

@@ -1,0 +1,79 @@
+"""The sections on where the daemon runs, and within what limits."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import (
+    Field,
+    model_validator,
+)
+
+from streamfraud.primitives.durations import DAY, HOUR, SECOND
+from streamfraud.settings.section import Duration, Name, Pause, Section
+
+Topic = Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,200}$")]
+
+
+class Ledger(Section):
+    retention: Duration | None = None
+    segment_rows: int = Field(65_536, ge=100, le=1_000_000)
+
+
+class Limits(Section):
+    record_bytes: int = Field(262_144, ge=100, le=900_000)
+    nesting: int = Field(32, ge=1, le=200)
+    text_bytes: int = Field(256, ge=1)
+    future: Pause = HOUR
+    duplicate_horizon: Duration = 7 * DAY
+    entities: int = Field(2_000_000, ge=100)
+    categories: int = Field(200_000, ge=100)
+    waiting_labels: int = Field(2_000_000, ge=100)
+
+
+class Kafka(Section):
+    bootstrap_servers: Name | tuple[Name, ...] = "127.0.0.1:9092"
+    group: Name = "streamfraud"
+    client: Literal["kafka-python", "confluent-kafka"] = "kafka-python"
+    transactions: Topic = "transactions"
+    labels: Topic = "labels"
+    scores: Topic = "scores"
+    dead_letters: Topic = "dead-letters"
+    security_protocol: Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"] = "PLAINTEXT"
+    sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] = "PLAIN"
+    sasl_username: Name | None = None
+    ssl_cafile: Name | None = None
+    ssl_certfile: Name | None = None
+    ssl_keyfile: Name | None = None
+    compression: Literal["gzip", "snappy", "lz4", "zstd"] | None = None
+    timeout: Annotated[Duration, Field(ge=SECOND, le=600 * SECOND)] = 30 * SECOND
+    batch_records: int = Field(10_000, ge=1, le=100_000)
+    consumer: dict[str, str | int | float | bool] = Field({})
+    producer: dict[str, str | int | float | bool] = Field({})
+
+    @model_validator(mode="after")
+    def _distinct_topics(self) -> Self:
+        if len({self.transactions, self.labels, self.scores, self.dead_letters}) < 4:
+            raise ValueError("transactions, labels, scores and dead_letters must be four topics")
+        return self
+
+
+class Fleet(Section):
+    partitions: int = Field(12, ge=1, le=4096)
+    replicas: int | None = Field(None, ge=1, le=100)
+    retention: Duration = 7 * DAY
+    snapshot_every: Duration = 600 * SECOND
+
+    @model_validator(mode="after")
+    def _replayable(self) -> Self:
+        if self.retention < 2 * self.snapshot_every:
+            raise ValueError("retention must be at least twice snapshot_every")
+        return self
+
+
+class Workspace(Section):
+    path: Name = "workspace"
+    checkpoint_batches: int = Field(500, ge=1)
+
+
+class Metrics(Section):
+    host: Name = "127.0.0.1"
+    port: int = Field(9464, ge=0, le=65535)
