@@ -14,7 +14,7 @@ from streamfraud.engine.engine import Engine
 from streamfraud.events import Step, Transactions
 from streamfraud.primitives.durations import SECOND
 from streamfraud.settings import Settings
-from streamfraud_connectors.workspace.segments import FolderShelf
+from streamfraud_connectors.workspace.segments import SegmentFolder
 from tests.broker.deployment import Deployment
 from tests.broker.server import Broker
 from tests.daemon import payments
@@ -43,7 +43,7 @@ def long_stream(folder: Path) -> None:
 def cards(folder: Path, title: str, rows: int, distinct: bool) -> list[object]:
     engine = Engine(
         Settings.parse({"schema": {"time": "t", "amount": "a", "entities": {"card": "c"}}}),
-        FolderShelf(folder),
+        SegmentFolder(folder),
     )
     rng, seconds = np.random.default_rng(0), []
     for first in range(-_BATCH, rows, _BATCH):  # The first batch is to warm up.

@@ -13,7 +13,7 @@ from streamfraud.scoring.card import Card
 from streamfraud.settings import Settings
 from streamfraud.simulator import CONFIG, Simulator
 from streamfraud_connectors.workspace.models import ModelFolder
-from streamfraud_connectors.workspace.segments import FolderShelf
+from streamfraud_connectors.workspace.segments import SegmentFolder
 
 QUICK = {
     "training": {"trees": 20, "threads": 1},
@@ -55,7 +55,7 @@ class Run:
     def __init__(self, frame, settings, folder, batch=5000):
         folder.mkdir(exist_ok=True)
         self.frame, self.settings = frame, settings
-        self.engine, self.models = Engine(settings, FolderShelf(folder)), ModelFolder(folder)
+        self.engine, self.models = Engine(settings, SegmentFolder(folder)), ModelFolder(folder)
         everything, labels = transactions(frame, settings), fraud_labels(frame)
         parts = np.split(np.arange(len(frame)), range(batch, len(frame), batch))
         history = ((everything.take(rows), labels[: 0 if rows[0] else None]) for rows in parts)

@@ -38,7 +38,7 @@ class FleetTrial:
     def run(self, kills: int, seed: int = 0) -> Audit:
         site, rng, hit = self._site, np.random.default_rng(seed), Counter[str]()
         with closing(site):
-            site.found()
+            site.set_up()
             learner, workers = site.learner(), [self._worker()]
             self._feed.open()
             workers[0].wait_for("champion")

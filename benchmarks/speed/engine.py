@@ -17,7 +17,7 @@ from streamfraud.events import Step, keyed
 from streamfraud.intake.intake import Intake
 from streamfraud_connectors.files.history import open_history
 from streamfraud_connectors.workspace.folder import Workspace
-from streamfraud_connectors.workspace.segments import FolderShelf
+from streamfraud_connectors.workspace.segments import SegmentFolder
 
 _BATCH = 2000
 _EVENTS = 400_000  # Six weeks, which is enough for a champion with a full window.
@@ -39,7 +39,7 @@ def measure(folder: Path) -> None:
 def _event_s(stream: Stream, file: Path) -> Iterator[tuple[float, float]]:
     """For each batch, the scorer's time and the whole engine's, as in `Engine.step`."""
     settings, champion = stream.settings(), Workspace(stream.work / "handbook-0").models.champion()
-    engine, intake = Engine(settings, FolderShelf(stream.work)), Intake(settings)
+    engine, intake = Engine(settings, SegmentFolder(stream.work)), Intake(settings)
     engine.promote(champion)
     with open_history(file, settings) as history:
         for table, labels in history.chunks:
@@ -47,10 +47,10 @@ def _event_s(stream: Stream, file: Path) -> Iterator[tuple[float, float]]:
                 fresh = intake.transactions(pa.table(part))
                 step, labels = Step(fresh, int(fresh.time[-1]), keyed(labels)), labels[:0]
                 began = time.perf_counter()
-                batch, verdicts = engine.learner.admit(step)
+                batch, matured = engine.learner.admit(step)
                 admitted = time.perf_counter()
                 rows = engine.scorer.features(batch)
                 served = engine.scorer.decide(batch.transactions, batch.clock, rows)
                 scored = time.perf_counter()
-                engine.learner.record(batch, verdicts, served, rows.numbers, champion)
+                engine.learner.record(batch, matured, served, rows.numbers, champion)
                 yield (scored - admitted) / len(rows), (time.perf_counter() - began) / len(rows)

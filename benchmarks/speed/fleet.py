@@ -50,7 +50,7 @@ def _event_us(traffic: Traffic, workers: int, changes: dict[str, Any]) -> tuple[
     """From the moment when a backlog appears until every process has dealt with it."""
     with traffic.site(**changes) as site:
         if workers:
-            site.found()
+            site.set_up()
         scorers = [site.worker() for _ in range(workers)] or [site.start()]
         learners = [site.learner()] if workers else []
         if workers:

@@ -11,7 +11,7 @@ from benchmarks.tables import print_table
 from streamfraud.ledger.log import Log
 from streamfraud.settings import Settings
 from streamfraud.simulator import CONFIG, Simulator
-from streamfraud_connectors.workspace.segments import FolderShelf
+from streamfraud_connectors.workspace.segments import SegmentFolder
 from tests.broker.deployment import toml
 
 _DAYS, _PER_DAY = 30, 4000
@@ -26,7 +26,7 @@ def measure(folder: Path) -> None:
 def _searches(folder: Path) -> Iterator[list[object]]:
     """New ids are the worst case: every file is searched in vain."""
     rng, size = np.random.default_rng(0), Settings.parse(CONFIG).ledger.segment_rows
-    log = Log("rows", np.dtype([("key", "u8"), ("time", "i8")]), FolderShelf(folder), hashed=True)
+    log = Log("rows", np.dtype([("key", "u8"), ("time", "i8")]), SegmentFolder(folder), hashed=True)
     for rows in (10**6, 10**7, 10**8):
         while log.stop < rows:
             records = np.zeros(size, log.dtype)

@@ -31,7 +31,7 @@ class SpawnedTrainer:
         self._process = context.Process(target=_train, args=(theirs,), daemon=True)
         self._process.start()
         theirs.close()
-        order = (job, ledger.shelf, ledger.state())
+        order = (job, ledger.store, ledger.state())
         threading.Thread(
             target=self._attend, args=(self._process, ours, order), daemon=True
         ).start()
@@ -61,9 +61,9 @@ def _train(pipe: Connection) -> None:
     os.nice(_NICENESS)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=_end_with_parent, daemon=True).start()
-    job, shelf, state = pipe.recv()
+    job, store, state = pipe.recv()
     try:
-        ledger = Ledger(job.settings, shelf)
+        ledger = Ledger(job.settings, store)
         ledger.restore(state)
         pipe.send(job.run(ledger))
     except UntrainableError as error:

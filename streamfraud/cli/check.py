@@ -9,7 +9,7 @@ from streamfraud.errors import UserError
 from streamfraud.settings import Settings
 from streamfraud_connectors.config import Secrets, read_settings
 from streamfraud_connectors.kafka.clients import Clients
-from streamfraud_connectors.kafka.fleet.manifest import read_charter
+from streamfraud_connectors.kafka.fleet.manifest import read_fleet_manifest
 from streamfraud_connectors.kafka.fleet.topics import is_present
 from streamfraud_connectors.kafka.survey import Finding, survey
 from streamfraud_connectors.workspace.folder import check_compatible
@@ -57,7 +57,7 @@ def _fleet(settings: Settings, clients: Clients, secret: str) -> list[str] | Non
             is_present(settings.kafka.group, clients.within(admin.list_topics))
         ):
             return None
-        read_charter(settings, clients, secret)
+        read_fleet_manifest(settings, clients, secret)
     except UserError as error:
         return str(error).splitlines()
     finally:

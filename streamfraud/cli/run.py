@@ -15,14 +15,14 @@ from streamfraud_connectors.config import Secrets, read_settings
 from streamfraud_connectors.http.endpoints import serve
 from streamfraud_connectors.kafka.clients import Clients
 from streamfraud_connectors.kafka.fleet.learner import LearnerStream
-from streamfraud_connectors.kafka.fleet.manifest import read_charter
+from streamfraud_connectors.kafka.fleet.manifest import read_fleet_manifest
 from streamfraud_connectors.kafka.fleet.member import Member
 from streamfraud_connectors.kafka.reader import Reader
 from streamfraud_connectors.kafka.stream import KafkaStream, Owner
 from streamfraud_connectors.prometheus import Exporter
 from streamfraud_connectors.trainer import SpawnedTrainer
 from streamfraud_connectors.workspace.folder import Workspace, for_daemon, for_learner, hand_over
-from streamfraud_connectors.workspace.segments import FolderShelf
+from streamfraud_connectors.workspace.segments import SegmentFolder
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +42,7 @@ def run(config: Path, role: str, port: int | None, accept_gap: bool, stop: Event
         spare = 100 if port is None and role != "single" else 0
         server = serve(exporter, metrics.host, metrics.port if port is None else port, spare)
         log.info("serving metrics", extra={"host": metrics.host, "port": server.server_port})
-        warm_up(settings, FolderShelf(path))
+        warm_up(settings, SegmentFolder(path))
         # A batch is many short-lived objects. By default the collector takes a third of the time.
         gc.freeze()
         gc.set_threshold(_OBJECTS_PER_COLLECTION)
@@ -60,7 +60,9 @@ def run(config: Path, role: str, port: int | None, accept_gap: bool, stop: Event
         with for_learner(path, settings, secret) as workspace:
 
             def connect() -> Stream:
-                hand_over(workspace, secret, read_charter(settings, clients, secret).seeded_rows)
+                hand_over(
+                    workspace, secret, read_fleet_manifest(settings, clients, secret).seeded_rows
+                )
                 return LearnerStream(settings, clients, reader, owner)
 
             learn(workspace, connect)

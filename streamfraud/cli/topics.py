@@ -8,7 +8,7 @@ from streamfraud.engine.ports import StreamError
 from streamfraud.errors import UserError
 from streamfraud_connectors.config import Secrets, read_settings
 from streamfraud_connectors.kafka.clients import Clients
-from streamfraud_connectors.kafka.fleet.setup import found
+from streamfraud_connectors.kafka.fleet.setup import set_up
 from streamfraud_connectors.kafka.fleet.topics import FleetTopics
 
 _RETRY_S = 0.5
@@ -20,7 +20,7 @@ def topics(config: Path) -> None:
     deadline_s = time.monotonic() + clients.timeout_ms / 1000
     while True:
         try:
-            made, charter = found(settings, clients, secrets.reveal("secret"))
+            made, manifest = set_up(settings, clients, secrets.reveal("secret"))
             break
         except StreamError as error:  # A new broker takes a moment to choose its coordinators.
             if time.monotonic() > deadline_s:
@@ -33,9 +33,9 @@ def topics(config: Path) -> None:
             for name, plan in FleetTopics(settings).plans.items()
         ),
     )
-    if charter is None:
+    if manifest is None:
         results.print("\nThe fleet was already set up.")
-    elif charter.seeded_rows:
+    elif manifest.seeded_rows:
         path = spell(settings.workspace.path)
         results.print(f"\nSeeded the fleet from {path}. Give that workspace to the learner.")
     else:

@@ -7,7 +7,7 @@ from streamfraud.engine.engine import Engine
 from streamfraud.events import Step
 from streamfraud.features.profile import Profile
 from streamfraud.intake.intake import Intake, Problems
-from streamfraud.ledger.segments import Shelf
+from streamfraud.ledger.segments import SegmentStore
 from streamfraud.scoring.card import Budget
 from streamfraud.scoring.pacing import Pace
 from streamfraud.settings import Settings
@@ -16,12 +16,12 @@ from streamfraud.trees.forest import Forest
 from streamfraud.trees.growing import ANY_CODE
 
 
-def warm_up(settings: Settings, shelf: Shelf) -> None:
-    """Nothing is put on the shelf."""
+def warm_up(settings: Settings, store: SegmentStore) -> None:
+    """Nothing is put in the store."""
     intake = Intake(settings)
     raw = pa.table({name: ["1", "2"] for name in intake.columns})
     transactions = intake.transactions(intake.clean(raw, 0, Problems()))
-    Engine(settings, shelf).step(Step(transactions, 0))
+    Engine(settings, store).step(Step(transactions, 0))
     X = np.eye(2, dtype=np.float32)
     codes = Bins.fit(X, np.arange(2), np.zeros(2, bool)).encode(X)
     leaf = np.array([[0, 0, ANY_CODE, 0]], np.uint32)

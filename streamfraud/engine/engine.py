@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from streamfraud.engine.learner import Learner
 from streamfraud.engine.scorer import Scorer
 from streamfraud.events import Outcomes, Rows, Step
-from streamfraud.ledger.segments import Shelf
+from streamfraud.ledger.segments import SegmentStore
 from streamfraud.scoring.model import Model
 from streamfraud.settings import Settings
 
@@ -17,13 +17,13 @@ from streamfraud.settings import Settings
 class Engine:
     outcomes: Outcomes  # Of the last step.
 
-    def __init__(self, settings: Settings, shelf: Shelf) -> None:
+    def __init__(self, settings: Settings, store: SegmentStore) -> None:
         self.settings = settings
-        self.scorer, self.learner = Scorer(settings), Learner(settings, shelf)
+        self.scorer, self.learner = Scorer(settings), Learner(settings, store)
 
     def step(self, step: Step, served: pa.Table | None = None) -> pa.Table:
         """Decide on a batch. Recovery passes what was `served`, so that the ledger holds that."""
-        batch, verdicts = self.learner.admit(step)
+        batch, matured = self.learner.admit(step)
         transactions, self.outcomes = batch.transactions, batch.outcomes
         if served is None:
             rows = self.scorer.features(batch)
@@ -35,7 +35,7 @@ class Engine:
         else:
             rows = self.scorer.features(batch)
             self.scorer.recall(batch, served)
-        self.learner.record(batch, verdicts, served, rows.numbers, self.scorer.champion)
+        self.learner.record(batch, matured, served, rows.numbers, self.scorer.champion)
         return served
 
     def promote(self, model: Model) -> None:

@@ -9,9 +9,9 @@ import pyarrow as pa
 from streamfraud.events import FRAUD, Step
 from streamfraud.features.layout import Layout
 from streamfraud.features.stages import Batch
-from streamfraud.ledger.joining import Joiner, Verdicts
+from streamfraud.ledger.joining import Joiner, MatureChanges
 from streamfraud.ledger.ledger import Ledger
-from streamfraud.ledger.segments import Shelf
+from streamfraud.ledger.segments import SegmentStore
 from streamfraud.monitoring.drift import DriftLog
 from streamfraud.monitoring.inputs import Expectation, InputMonitor
 from streamfraud.monitoring.quality import Quality
@@ -25,16 +25,16 @@ from streamfraud.training.schedule import check_interval, plan
 
 
 class Learner:
-    def __init__(self, settings: Settings, shelf: Shelf) -> None:
+    def __init__(self, settings: Settings, store: SegmentStore) -> None:
         self._settings, self.watermark = settings, NEVER
         self.counts: Counter[str] = Counter()
-        self.ledger = Ledger(settings, shelf)
+        self.ledger = Ledger(settings, store)
         self.joiner = Joiner(settings, self.ledger, self.counts)
         self.quality, self.drift = Quality(settings), DriftLog()
         self.inputs = InputMonitor(settings, Layout(settings))
         self._checked = NEVER
 
-    def admit(self, step: Step) -> tuple[Batch, Verdicts]:
+    def admit(self, step: Step) -> tuple[Batch, MatureChanges]:
         """Drop repeated ids, and work out which outcomes fall between the other transactions."""
         transactions, new = step.transactions, self.ledger.is_new(step.transactions)
         if not new.all():
@@ -43,26 +43,26 @@ class Learner:
         start, self.watermark = self.watermark, max(self.watermark, step.watermark)
         clock = self.ledger.admit(transactions).clip(start, self.watermark)
         step = Step(transactions, self.watermark, step.labels, step.caught_up)
-        outcomes, verdicts = self.joiner.join(step, clock, start)
-        return Batch(transactions, clock, outcomes, start), verdicts
+        outcomes, matured = self.joiner.join(step, clock, start)
+        return Batch(transactions, clock, outcomes, start), matured
 
     def record(
         self,
         batch: Batch,
-        verdicts: Verdicts,
+        matured: MatureChanges,
         served: pa.Table,
         numbers: Array,
         model: Model | None,
     ) -> None:
         alerts = self.ledger.record(served)
         self.counts.update(decisions=len(alerts), alerts=int((alerts == 1).sum()))
-        rows = self.ledger.rows.take(verdicts.position)
-        self.quality.count(rows["time"], rows["alert"], verdicts.was, -1)
-        self.quality.count(rows["time"], rows["alert"], verdicts.now, 1)
+        rows = self.ledger.rows.take(matured.position)
+        self.quality.count(rows["time"], rows["alert"], matured.was, -1)
+        self.quality.count(rows["time"], rows["alert"], matured.now, 1)
         self.quality.forget(self.watermark)
         outcomes = batch.outcomes
         self.quality.delays.observe((outcomes.clock - outcomes.time)[outcomes.now == FRAUD])
-        self.drift.observe_outcomes(rows["alert"], verdicts.now, self.watermark)
+        self.drift.observe_outcomes(rows["alert"], matured.now, self.watermark)
         self.drift.observe_scores(served["score"].to_numpy(), self.watermark)
         expected = None
         if model:

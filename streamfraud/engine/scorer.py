@@ -42,11 +42,11 @@ class Scorer:
                 thresholds = self._pace.thresholds(budget, scores, clock)
             alerts = champion.alerts(rows, scores, thresholds)
             reasons = champion.reasons(rows, alerts, self._settings.alerts.reasons)
-            verdicts = [scores, alerts, np.full(count, champion.card.id), reasons]
+            decided = [scores, alerts, np.full(count, champion.card.id), reasons]
         else:
             reasons = pa.ListArray.from_arrays(np.zeros(count + 1, np.int32), pa.array([], REASON))
-            verdicts = [pa.nulls(count), np.zeros(count, bool), pa.nulls(count), reasons]
-        columns = [transactions.id, pa.array(transactions.time, TIME), *verdicts]
+            decided = [pa.nulls(count), np.zeros(count, bool), pa.nulls(count), reasons]
+        columns = [transactions.id, pa.array(transactions.time, TIME), *decided]
         decisions = pa.table(columns, schema=DECISION).append_column("threshold", [thresholds])
         return decisions.append_column("features", rows.to_struct(self._names))
 

@@ -8,7 +8,7 @@ _BACKLOG = 10  # Offsets. A partition that keeps up still has a few records and 
 _SLACK_OF_SPAN = 64
 
 
-class Standing(NamedTuple):
+class Progress(NamedTuple):
     """How many offsets are uncommitted, and the event time that the committed ones reach."""
 
     lag: int
@@ -19,9 +19,9 @@ class Standing(NamedTuple):
         return self.lag > _BACKLOG
 
 
-def too_far_ahead(standings: dict[str, Standing], settings: Settings) -> set[str]:
+def too_far_ahead(progress: dict[str, Progress], settings: Settings) -> set[str]:
     """Those that should wait. The hindmost of those with a backlog never does."""
-    times = [standing.time for standing in standings.values() if standing.is_behind]
+    times = [at.time for at in progress.values() if at.is_behind]
     slack = settings.features.spans[0] // _SLACK_OF_SPAN
     limit = min(times, default=float("inf")) + slack
-    return {name for name, standing in standings.items() if standing.time > limit}
+    return {name for name, at in progress.items() if at.time > limit}

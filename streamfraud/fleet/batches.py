@@ -26,15 +26,17 @@ class Post(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Parcel:
+class StageBatch:
     """Transactions on their way, with the history columns that they have gathered so far."""
 
     transactions: Transactions
     produced_ms: Array
     histories: Array
 
-    def take(self, rows: Array) -> "Parcel":
-        return Parcel(self.transactions.take(rows), self.produced_ms[rows], self.histories[rows])
+    def take(self, rows: Array) -> "StageBatch":
+        return StageBatch(
+            self.transactions.take(rows), self.produced_ms[rows], self.histories[rows]
+        )
 
     def posts(self, stage: Stage) -> Iterator[Post]:
         """Each partition's rows, in time order."""
@@ -43,11 +45,11 @@ class Parcel:
         return _divide(self._table(), np.lexsort((t.time, places)), places, stage)
 
     @classmethod
-    def join(cls, parcels: Sequence["Parcel"]) -> "Parcel":
-        return parcels[0] if len(parcels) == 1 else cls.of([p._table() for p in parcels])
+    def join(cls, parts: Sequence["StageBatch"]) -> "StageBatch":
+        return parts[0] if len(parts) == 1 else cls.of([p._table() for p in parts])
 
     @classmethod
-    def of(cls, tables: Sequence[pa.Table]) -> "Parcel":
+    def of(cls, tables: Sequence[pa.Table]) -> "StageBatch":
         (key, time, keys, numbers, produced_ms, histories), (id, *nominals) = _columns(tables)
         return cls(Transactions(id, key, time, numbers, nominals, keys), produced_ms, histories)
 

@@ -11,7 +11,7 @@ from streamfraud.events import Outcomes
 from streamfraud.features.stages import Batch, history_stages
 from streamfraud.features.state import KeyedState
 from streamfraud.fleet import batches
-from streamfraud.fleet.batches import OUTCOMES, TRANSACTIONS, Parcel
+from streamfraud.fleet.batches import OUTCOMES, TRANSACTIONS, StageBatch
 from streamfraud.fleet.stages import Stage
 from streamfraud.primitives.compiled import Array
 from streamfraud.primitives.durations import NEVER
@@ -32,7 +32,7 @@ class Shard:
             limit = 4 * settings.limits.entities
             self.tables[RECENT_IDS] = KeyedState(np.empty((0, 0)), 1, self._horizon, limit)
 
-    def advance(self, values: Sequence[bytes | None], offset: int) -> Parcel | None:
+    def advance(self, values: Sequence[bytes | None], offset: int) -> StageBatch | None:
         """Fold in the records before `offset`. Returns their transactions, with our columns."""
         arrivals, count = [], 0
         after = [0] * len(self._waiting)  # How many transactions each table of outcomes follows.
@@ -47,19 +47,19 @@ class Shard:
         if not arrivals:
             return None
 
-        parcel, start = Parcel.of(arrivals), self.clock
-        clock = np.maximum.accumulate(parcel.transactions.time).clip(start)
+        batch, start = StageBatch.of(arrivals), self.clock
+        clock = np.maximum.accumulate(batch.transactions.time).clip(start)
         self.clock = int(clock[-1])
-        outcomes = self._due(clock, after, parcel.transactions.keys[:0])
-        if self.stage.number == 0 and not (new := self._is_new(parcel, clock, start)).all():
-            parcel, clock = parcel.take(np.flatnonzero(new)), clock[new]
+        outcomes = self._due(clock, after, batch.transactions.keys[:0])
+        if self.stage.number == 0 and not (new := self._is_new(batch, clock, start)).all():
+            batch, clock = batch.take(np.flatnonzero(new)), clock[new]
             outcomes.before[:] = np.append(0, new.cumsum())[outcomes.before]
             self._duplicates += count - len(clock)
         if self._history is None:
-            return parcel
-        columns = self._history.roll(Batch(parcel.transactions, clock, outcomes, start))
-        histories = np.hstack([parcel.histories, columns])
-        return Parcel(parcel.transactions, parcel.produced_ms, histories)
+            return batch
+        columns = self._history.roll(Batch(batch.transactions, clock, outcomes, start))
+        histories = np.hstack([batch.histories, columns])
+        return StageBatch(batch.transactions, batch.produced_ms, histories)
 
     def take_counts(self) -> Counter[str]:
         """What has been dropped or evicted since the last call."""
@@ -93,9 +93,9 @@ class Shard:
             *(f[:due] for f in (before, o.clock, o.time, o.keys, o.was, o.since, o.now))
         )
 
-    def _is_new(self, parcel: Parcel, clock: Array, start: int) -> Array:
+    def _is_new(self, batch: StageBatch, clock: Array, start: int) -> Array:
         seen = self.tables[RECENT_IDS]
-        slots, new = seen.slots(parcel.transactions.key, start), np.zeros(len(clock), bool)
+        slots, new = seen.slots(batch.transactions.key, start), np.zeros(len(clock), bool)
         new[np.unique(slots, return_index=True)[1]] = True
         new &= seen.marks[slots, 0] < clock - self._horizon
         seen.marks[slots[new], 0] = clock[new]

@@ -9,7 +9,7 @@ from msgspec import structs
 
 from streamfraud.engine.scorer import Scorer
 from streamfraud.events import Transactions
-from streamfraud.fleet.batches import Parcel, Post, scored_records
+from streamfraud.fleet.batches import Post, StageBatch, scored_records
 from streamfraud.fleet.shard import Shard
 from streamfraud.fleet.stages import stages
 from streamfraud.primitives.compiled import Array
@@ -47,25 +47,25 @@ class Worker:
         arrived: list[tuple[Shard, list[bytes | None], int]],
     ) -> Turn:
         """Move each row on by one stage. `fresh` rows come from the input, with their times."""
-        turn, leaving = Turn(), [list[Parcel]() for _ in self.stages]
+        turn, leaving = Turn(), [list[StageBatch]() for _ in self.stages]
         if fresh:
-            parcel = Parcel(*fresh, np.empty((len(fresh[0]), 0), np.float32))
-            turn.posts += parcel.posts(self.stages[0])
+            batch = StageBatch(*fresh, np.empty((len(fresh[0]), 0), np.float32))
+            turn.posts += batch.posts(self.stages[0])
         for shard, values, offset in arrived:
             if (passed := shard.advance(values, offset)) and len(passed.transactions):
                 leaving[shard.stage.number].append(passed)
             turn.counts += shard.take_counts()
         for stage, parts in zip(self.stages[1:], leaving, strict=False):
-            turn.posts += Parcel.join(parts).posts(stage) if parts else ()
+            turn.posts += StageBatch.join(parts).posts(stage) if parts else ()
         if leaving[-1]:
-            self._decide(Parcel.join(leaving[-1]), turn)
+            self._decide(StageBatch.join(leaving[-1]), turn)
         return turn
 
-    def _decide(self, parcel: Parcel, turn: Turn) -> None:
-        parcel = parcel.take(np.argsort(parcel.transactions.time, stable=True))
-        transactions, turn.produced_ms = parcel.transactions, parcel.produced_ms
+    def _decide(self, batch: StageBatch, turn: Turn) -> None:
+        batch = batch.take(np.argsort(batch.transactions.time, stable=True))
+        transactions, turn.produced_ms = batch.transactions, batch.produced_ms
         clock = transactions.time.clip(self._clock)
-        rows, self._clock = self._scorer.rows(transactions, [parcel.histories]), int(clock[-1])
+        rows, self._clock = self._scorer.rows(transactions, [batch.histories]), int(clock[-1])
         turn.decisions = served = self._scorer.decide(transactions, clock, rows)
         turn.scored = scored_records(transactions, served)
         turn.counts.update(decisions=len(served), alerts=int(served["alert"].to_numpy().sum()))

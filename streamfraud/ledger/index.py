@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from streamfraud.ledger.segments import Shelf
+from streamfraud.ledger.segments import SegmentStore
 from streamfraud.primitives.compiled import Array
 
 _FAN_IN = 8
@@ -36,8 +36,8 @@ class Run:
 class Index:
     """`runs` are the oldest first. A merged one replaces its sources when the next is added."""
 
-    def __init__(self, name: str, shelf: Shelf, merges: bool) -> None:
-        self._name, self._shelf, self._merges = name, shelf, merges
+    def __init__(self, name: str, store: SegmentStore, merges: bool) -> None:
+        self._name, self._store, self._merges = name, store, merges
         self.runs: list[Run] = []
         self._coming: list[Run] = []
 
@@ -53,7 +53,7 @@ class Index:
         keys, times = records["key"][order], records["time"]
         self.runs.append(run := self._run(first, first + len(keys), 0, keys, times))
         positions = (order + first).astype("u8")
-        self._shelf.put_records(f"{run.name}.keys", np.stack([keys, positions]))
+        self._store.put_records(f"{run.name}.keys", np.stack([keys, positions]))
         self._coming = list(self._start_merges()) if self._merges else []
 
     def find(self, keys: Array, runs: list[Run]) -> Array:
@@ -86,7 +86,7 @@ class Index:
                 keys = np.array([(run.least_key, run.greatest_key) for run in sources], "u8")
                 times = np.array([(run.earliest, run.latest) for run in sources])
                 merged = self._run(first, stop, level + 1, keys, times)
-                self._shelf.put_records(f"{merged.name}.keys", self._merged(sources))
+                self._store.put_records(f"{merged.name}.keys", self._merged(sources))
                 yield merged
 
     def _merged(self, sources: list[Run]) -> Iterator[Array]:
@@ -100,7 +100,7 @@ class Index:
                 yield part[row, np.argsort(part[0], stable=True)]
 
     def _read(self, run: Run) -> Array:
-        return self._shelf.records(f"{run.name}.keys", np.dtype("u8")).reshape(2, -1)
+        return self._store.records(f"{run.name}.keys", np.dtype("u8")).reshape(2, -1)
 
     def _run(self, first: int, stop: int, level: int, keys: Array, times: Array) -> Run:
         bounds = map(int, [keys.min(), keys.max(), times.min(), times.max()])

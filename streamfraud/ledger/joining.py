@@ -20,7 +20,7 @@ _MATURES = 3  # In place of a label. It sorts after them: one due at that instan
 
 
 @dataclass(frozen=True)
-class Verdicts:
+class MatureChanges:
     """Changes in the outcomes of mature rows, which are the only ones that measure quality."""
 
     position: Array
@@ -40,7 +40,7 @@ class Joiner:
     def waiting(self) -> int:
         return len(self._early) + len(self._orphans)
 
-    def join(self, step: Step, clock: Array, start: int) -> tuple[Outcomes, Verdicts]:
+    def join(self, step: Step, clock: Array, start: int) -> tuple[Outcomes, MatureChanges]:
         """Apply all that falls due from `start` to the step's watermark. Its rows are admitted."""
         ledger, maturity = self._ledger, self._settings.labels.maturity
         labels, labelled = self._match(step)
@@ -84,7 +84,9 @@ class Joiner:
             now[changed],
         )
         was, now = np.where(was_mature, was, UNKNOWN), np.where(is_mature, now, UNKNOWN)
-        return outcomes, Verdicts(position[order][was != now], was[was != now], now[was != now])
+        return outcomes, MatureChanges(
+            position[order][was != now], was[was != now], now[was != now]
+        )
 
     def state(self) -> dict[str, Any]:
         return {"early": self._early, "orphans": self._orphans, "newest": self._newest}

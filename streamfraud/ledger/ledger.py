@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from streamfraud.events import LEGITIMATE, UNKNOWN, Transactions
 from streamfraud.ledger.log import Log
-from streamfraud.ledger.segments import Shelf
+from streamfraud.ledger.segments import SegmentStore
 from streamfraud.primitives.compiled import Array
 from streamfraud.primitives.durations import NEVER
 from streamfraud.settings import Settings
@@ -29,13 +29,13 @@ class Ledger:
     the mature rows are simply those before the position `mature`.
     """
 
-    def __init__(self, settings: Settings, shelf: Shelf) -> None:
+    def __init__(self, settings: Settings, store: SegmentStore) -> None:
         keys = len(settings.fields.entities) + len(settings.fields.categorical)
         row = [("key", "u8"), ("time", "i8"), ("frontier", "i8"), ("alert", "i1")]
-        self.rows = Log("rows", np.dtype([*row, ("keys", "u8", (keys,))]), shelf, hashed=True)
-        self.labels = Log("labels", _JOINED, shelf, hashed=False)
+        self.rows = Log("rows", np.dtype([*row, ("keys", "u8", (keys,))]), store, hashed=True)
+        self.labels = Log("labels", _JOINED, store, hashed=False)
         self.frontier, self.mature = NEVER, 0
-        self.shelf, self._settings = shelf, settings
+        self.store, self._settings = store, settings
         self._served: list[pa.Table] = []
 
     def is_new(self, transactions: Transactions) -> Array:
@@ -113,7 +113,7 @@ class Ledger:
         """The decisions and features of the run that holds this row, and its first position."""
         if position < self.rows.sealed:
             segment = self.rows.segments[self.rows.segment_at(position)]
-            return segment.first, self.shelf.table(f"{segment.name}.parquet")
+            return segment.first, self.store.table(f"{segment.name}.parquet")
         return self.rows.sealed, pa.concat_tables(self._served)
 
     @property
@@ -121,11 +121,11 @@ class Ledger:
         return max(len(self.rows.tail), len(self.labels.tail)) >= self._settings.ledger.segment_rows
 
     def seal(self) -> None:
-        """Move full tails to the shelf, and forget the segments that are past the retention."""
+        """Move full tails to the store, and forget the segments that are past the retention."""
         rows, labels, size = self.rows, self.labels, self._settings.ledger.segment_rows
         if len(rows.tail) >= size:
             _, served = self.served(rows.sealed)
-            self.shelf.put_table(f"{rows.seal().name}.parquet", served)
+            self.store.put_table(f"{rows.seal().name}.parquet", served)
             self._served = []
         if len(labels.tail) >= size:
             labels.seal()

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from streamfraud.ledger.index import Index, Run
-from streamfraud.ledger.segments import Shelf
+from streamfraud.ledger.segments import SegmentStore
 from streamfraud.primitives.compiled import Array
 from streamfraud.primitives.keys import KeyIndex
 
@@ -33,10 +33,10 @@ class Log:
     _newest: Array
     _slots: KeyIndex
 
-    def __init__(self, name: str, dtype: np.dtype[Any], shelf: Shelf, hashed: bool) -> None:
-        self._name, self.dtype, self._shelf = name, dtype, shelf
+    def __init__(self, name: str, dtype: np.dtype[Any], store: SegmentStore, hashed: bool) -> None:
+        self._name, self.dtype, self._store = name, dtype, store
         self.segments: list[Segment] = []
-        self.index = Index(name, shelf, merges=hashed)
+        self.index = Index(name, store, merges=hashed)
         self._start_tail(0)
 
     @property
@@ -49,7 +49,7 @@ class Log:
 
     @property
     def names(self) -> list[str]:
-        """What it needs on the shelf, without the endings."""
+        """What it needs in the store, without the endings."""
         return [segment.name for segment in self.segments] + self.index.names
 
     def append(self, records: Array) -> None:
@@ -92,11 +92,11 @@ class Log:
             yield self.sealed, self.tail
 
     def records(self, segment: Segment) -> Array:
-        return self._shelf.records(f"{segment.name}.records", self.dtype)
+        return self._store.records(f"{segment.name}.records", self.dtype)
 
     def seal(self) -> Segment:
         tail, name = self.tail, f"{self._name}-{self.sealed:012d}"
-        self._shelf.put_records(f"{name}.records", tail)
+        self._store.put_records(f"{name}.records", tail)
         self.index.add(tail, self.sealed)
         bounds = int(tail["key"].max()), int(tail["time"].max())
         self.segments.append(Segment(name, self.sealed, self.stop, *bounds))

@@ -9,7 +9,7 @@ import pyarrow as pa
 from streamfraud.primitives.compiled import Array
 
 
-class Shelf(Protocol):
+class SegmentStore(Protocol):
     """Where sealed segments are kept. What is put there never changes."""
 
     def put_records(self, name: str, records: Array | Iterator[Array]) -> None:

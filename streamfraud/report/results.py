@@ -22,7 +22,7 @@ from streamfraud.intake.intake import Intake
 from streamfraud.primitives.compiled import Array
 from streamfraud.primitives.durations import NEVER
 from streamfraud.primitives.hashing import hash_ids
-from streamfraud.report.settled import Batch, Settled, card_keys
+from streamfraud.report.settled import Judged, Settled, card_keys
 from streamfraud.report.summary import summarise
 from streamfraud.scoring.card import Card
 from streamfraud.settings import Settings
@@ -45,12 +45,12 @@ def run_backtest(
     *,
     report: bool = True,
 ) -> dict[str, Any]:
-    with for_backtest(out, settings, secret) as workspace, TemporaryFile(dir=out) as spool:
+    with for_backtest(out, settings, secret) as workspace, TemporaryFile(dir=out) as buffer:
         for name in (SUMMARY, REPORT, REJECTED):  # Those of an earlier run.
             (out / name).unlink(missing_ok=True)
         if history.rejects and history.rejected:
             shutil.copyfile(history.rejects, out / REJECTED)
-        truth = _Truth(settings, spool)
+        truth = _Truth(settings, buffer)
         run = _replay(truth.noting(history, Intake(settings, secret)), workspace, watch)
         pa.default_memory_pool().release_unused()
         settled = Settled.of(truth.judge(out / SCORES, history.labelled_until))
@@ -83,7 +83,7 @@ class _Run:
 def _replay(
     batches: Iterable[tuple[Transactions, Array]], workspace: Workspace, watch: Watcher
 ) -> _Run:
-    engine, cards = Engine(workspace.settings, workspace.shelf), []
+    engine, cards = Engine(workspace.settings, workspace.segments), []
     with atomic(workspace.path / SCORES) as file, pq.ParquetWriter(file, DECISION) as scores:
         waiting = DECISION.empty_table()
         for event in backtest(engine, workspace.models, batches):
@@ -103,8 +103,8 @@ def _replay(
 class _Truth:
     """All that the files say of each transaction, however late. It waits on disk until the end."""
 
-    def __init__(self, settings: Settings, spool: IO[bytes]) -> None:
-        self._settings, self._spool, fields = settings, spool, settings.fields
+    def __init__(self, settings: Settings, buffer: IO[bytes]) -> None:
+        self._settings, self._buffer, fields = settings, buffer, settings.fields
         kinds = [("amount", "f8"), ("card", "u8"), ("incumbent", "f8")]
         given = [fields.amount, fields.entities, fields.incumbent]
         self._facts = [kind for kind, present in zip(kinds, given, strict=True) if present]
@@ -123,14 +123,14 @@ class _Truth:
                 facts["card"] = card_keys(transactions.keys, transactions.key)
             if fields.incumbent:
                 facts["incumbent"] = table[INCUMBENT].to_numpy()
-            self._spool.write(facts.tobytes())
+            self._buffer.write(facts.tobytes())
             self._labels.append(keyed(labels))
             yield transactions, self._labels[-1]
 
-    def judge(self, scores: Path, labelled_until: int | None) -> Iterator[Batch]:
+    def judge(self, scores: Path, labelled_until: int | None) -> Iterator[Judged]:
         """Of a repeated id, the first transaction counts, and the latest label."""
-        self._spool.seek(0)
-        facts, labels = np.fromfile(self._spool, self._dtype), np.concatenate(self._labels)
+        self._buffer.seek(0)
+        facts, labels = np.fromfile(self._buffer, self._dtype), np.concatenate(self._labels)
         order = np.argsort(facts["key"], stable=True)
         labels = labels[np.lexsort((labels["time"], labels["key"]))]
         fact_keys, label_keys = facts["key"][order], labels["key"].copy()

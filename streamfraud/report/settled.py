@@ -20,7 +20,7 @@ _TOP_ALERTS = 10
 LIVE_ROWS = 3_000_000  # A live ledger can hold hundreds of millions.
 
 # Decisions, their outcomes, and the further columns that `evaluate` takes.
-Batch = tuple[pa.Table, Array, dict[str, Array]]
+Judged = tuple[pa.Table, Array, dict[str, Array]]
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Settled:
     top_alerts: list[dict[str, Any]]
 
     @classmethod
-    def of(cls, batches: Iterable[Batch]) -> "Settled":
+    def of(cls, batches: Iterable[Judged]) -> "Settled":
         kinds = {"time": np.int64, "score": np.float64, "alert": bool, "fraud": bool}
         parts = defaultdict(list, {name: [np.empty(0, kind)] for name, kind in kinds.items()})
         top: list[dict[str, Any]] = []
@@ -65,7 +65,7 @@ def card_keys(keys: Array, id_keys: Array) -> Array:
     return np.where(keys[:, 0] == 0, id_keys, keys[:, 0])
 
 
-def mature_batches(ledger: Ledger, fields: Schema) -> Iterator[Batch]:
+def mature_batches(ledger: Ledger, fields: Schema) -> Iterator[Judged]:
     """The ledger's newest mature rows, up to `LIVE_ROWS`, with the labels known by now."""
     for first, records in ledger.chunks(NEVER):
         start = max(ledger.mature - LIVE_ROWS - first, 0)

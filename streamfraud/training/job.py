@@ -109,7 +109,7 @@ class Job:
         return Model(card, final.encoding, final.bins, final.forest, calibration, reference)
 
     def _choose(self, window: Window) -> tuple[Recipe, list[Heat], list[str]]:
-        from streamfraud.training.race import Track, variations  # scipy.stats is slow to import.
+        from streamfraud.training.race import Blocks, variations  # scipy.stats is slow to import.
 
         training, race, layout = self.settings.training, self.settings.race, Layout(self.settings)
         names = list(race.strategies or STRATEGIES)
@@ -123,12 +123,12 @@ class Job:
         if not self.race:
             return incumbent, [], []
         try:
-            track = Track(window, self.settings, layout, self.settings.seed + (self.id << 32))
+            blocks = Blocks(window, self.settings, layout, self.settings.seed + (self.id << 32))
             field = {name: replace(plain, strategy=name) for name in [plain.strategy, *names]}
-            heats = [track.race("strategy", field)]
+            heats = [blocks.race("strategy", field)]
             if race.tune:
                 field = dict(variations(field[heats[0].winner], features))
-                heats.append(track.race("tuning", field))
+                heats.append(blocks.race("tuning", field))
         except UntrainableError as error:
             return incumbent, [], [f"{error}; kept {incumbent.strategy}"]
         return field[heats[-1].winner], heats, []

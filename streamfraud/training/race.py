@@ -24,7 +24,7 @@ _FRAUDS_PER_BLOCK = 10
 _SAMPLED_FRAUDS = 300
 
 
-class Track:
+class Blocks:
     """The blocks of one window, and every prediction made on them so far.
 
     The oldest third of the frauds only trains. Block 0 is not ranked: it gives each candidate the

@@ -16,7 +16,7 @@ class Fleet(Deployment):
     def own(self):
         return FleetTopics(read_settings(self.config))
 
-    def found(self):
+    def set_up(self):
         return streamfraud("topics", "--config", self.config).stdout
 
     def worker(self, **options):

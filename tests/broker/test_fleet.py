@@ -18,7 +18,7 @@ def test_check_and_a_worker_refuse_a_fleet_that_does_not_fit(deploy):
     site = deploy(config(**SMALL), kind=Fleet)
     early = site.worker()
     assert early.exit_code() == 2 and "streamfraud topics" in early.output
-    assert "no history" in site.found() and "already set up" in site.found()
+    assert "no history" in site.set_up() and "already set up" in site.set_up()
     assert "fleet" in streamfraud("check", "--config", site.config).stdout
 
     other = site.worker(config=site.configure("other", features={"spans": ["2d"]}))
@@ -34,7 +34,7 @@ def test_check_and_a_worker_refuse_a_fleet_that_does_not_fit(deploy):
 def test_a_seeded_fleet_follows_one_learner_and_scores_without_it(deploy):
     site, (rows, labels) = deploy(config(**SMALL), 2, Fleet), days(0, 7)
     site.backtest(rows[:3000], labels, site.workspace)
-    assert "Seeded" in site.found()
+    assert "Seeded" in site.set_up()
     site.send("transactions", rows[2500:])
     workers = [site.worker(), site.worker()]
     site.settle(*workers)

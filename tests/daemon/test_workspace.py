@@ -10,7 +10,7 @@ import pytest
 from streamfraud.engine.ports import StreamError
 from streamfraud.errors import CorruptError, FatalError, UserError
 from streamfraud_connectors.workspace.folder import Workspace, for_backtest, for_daemon
-from streamfraud_connectors.workspace.segments import FolderShelf
+from streamfraud_connectors.workspace.segments import SegmentFolder
 from tests.broker.server import until
 from tests.daemon import payments
 from tests.daemon.payments import CARD_COUNT, DAY, payment
@@ -64,7 +64,7 @@ def test_scoring_goes_on_beside_a_checkpoint_and_outlives_its_loss(rig, monkeypa
         raise Killed
 
     with monkeypatch.context() as patch:
-        patch.setattr(FolderShelf, "flush", never_written)
+        patch.setattr(SegmentFolder, "flush", never_written)
         daemon.run(killed=True)
     assert len(daemon.decisions) == 150 and not list(daemon.path.glob("ledger/*"))
     daemon.send(rows[150:170]).run(killed=True).send(rows[170:]).run()
@@ -72,14 +72,14 @@ def test_scoring_goes_on_beside_a_checkpoint_and_outlives_its_loss(rig, monkeypa
 
 
 def test_a_checkpoint_holds_the_state_from_when_it_began(rig, monkeypatch):
-    daemon, flush = rig(**SMALL).run().send(ROWS[:50]), FolderShelf.flush
+    daemon, flush = rig(**SMALL).run().send(ROWS[:50]), SegmentFolder.flush
 
-    def late(shelf):
+    def late(store):
         until(lambda: daemon.offsets["transactions/0"] == 50, "scoring", 20)
-        flush(shelf)
+        flush(store)
 
     with monkeypatch.context() as patch:
-        patch.setattr(FolderShelf, "flush", late)
+        patch.setattr(SegmentFolder, "flush", late)
         daemon.run(killed=True)
     assert daemon.send(ROWS[50:]).run().column(CARD_COUNT) == list(range(1, 101))
 
@@ -174,7 +174,7 @@ def test_no_card_number_is_stored(trained):
     workspace = Workspace(trained.path)
     files = [path.read_bytes() for path in trained.path.rglob("*") if path.is_file()]
     tables = [
-        str(workspace.shelf.table(p.name).to_pylist()) for p in trained.path.rglob("*.parquet")
+        str(workspace.segments.table(p.name).to_pylist()) for p in trained.path.rglob("*.parquet")
     ]
     assert tables and not any("41110000000" in text for text in [*map(str, files), *tables])
 

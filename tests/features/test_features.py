@@ -6,7 +6,7 @@ from streamfraud.engine.engine import Engine
 from streamfraud.events import Step
 from streamfraud.primitives.durations import DAY, HOUR
 from streamfraud.simulator import START
-from streamfraud_connectors.workspace.segments import FolderShelf
+from streamfraud_connectors.workspace.segments import SegmentFolder
 from tests.features import twin
 from tests.streams import Run, configured, fraud_labels, transactions
 
@@ -84,7 +84,7 @@ def state_bytes(engine):
 
 
 def test_a_burst_on_one_card_is_counted_in_constant_memory(tmp_path):
-    engine = Engine(SETTINGS, FolderShelf(tmp_path))
+    engine = Engine(SETTINGS, SegmentFolder(tmp_path))
     frame = stream(100_000, card="a", terminal="s", time=pd.Timestamp(START, unit="us", tz="UTC"))
     feed(engine, frame[:1000])
     before = state_bytes(engine)
@@ -102,7 +102,7 @@ def new_cards(number, day):
 
 def test_past_the_limit_the_longest_idle_cards_are_evicted(tmp_path):
     settings = configured(limits={"entities": 2000}, features={"spans": ["2d"]})
-    engine = Engine(settings, FolderShelf(tmp_path))
+    engine = Engine(settings, SegmentFolder(tmp_path))
     for number in range(40):
         frame = new_cards(number, day=0)
         frame.loc[0, "card"] = "regular"
@@ -113,7 +113,7 @@ def test_past_the_limit_the_longest_idle_cards_are_evicted(tmp_path):
 
 
 def test_idle_cards_expire_without_counting_as_evicted(tmp_path):
-    engine = Engine(SETTINGS, FolderShelf(tmp_path))
+    engine = Engine(SETTINGS, SegmentFolder(tmp_path))
     for day in range(60):
         feed(engine, new_cards(day, day))
     assert len(engine.scorer.tables["card"]) < 20 * 500

@@ -12,13 +12,13 @@ from streamfraud.engine.engine import Engine
 from streamfraud.errors import CorruptError
 from streamfraud.events import Step
 from streamfraud.fleet import batches
-from streamfraud.fleet.alignment import Standing, too_far_ahead
+from streamfraud.fleet.alignment import Progress, too_far_ahead
 from streamfraud.fleet.seeding import seeds
 from streamfraud.fleet.shard import Shard
 from streamfraud.fleet.worker import Worker
 from streamfraud.settings import Settings
 from streamfraud_connectors.workspace import archive
-from streamfraud_connectors.workspace.segments import FolderShelf
+from streamfraud_connectors.workspace.segments import SegmentFolder
 from tests.daemon import payments
 from tests.streams import configured, fraud_labels, simulated, transactions
 
@@ -56,7 +56,7 @@ def in_step(settings, folder, seeded_days=0, days=12):
     """Each day's features from a single engine and from a fleet, and then the fleet."""
     history, engine, fleet = (
         simulated(days, per_day=400),
-        Engine(settings, FolderShelf(folder)),
+        Engine(settings, SegmentFolder(folder)),
         Logs(settings),
     )
     history = history.drop_duplicates("time")  # Within one instant, any order is right.
@@ -97,7 +97,7 @@ def test_a_shards_output_depends_on_its_log_and_not_on_how_it_is_read(tmp_path):
             state, again = stored(again.state()), Shard(settings, shard.stage)
             again.restore(state)
         whole = Shard(settings, shard.stage).advance(log, len(log))
-        pieces = batches.Parcel.join(list(filter(None, parts)))
+        pieces = batches.StageBatch.join(list(filter(None, parts)))
         assert pieces.transactions.id == whole.transactions.id
         np.testing.assert_array_equal(pieces.histories, whole.histories)
 
@@ -108,7 +108,7 @@ def test_a_large_batch_is_divided_into_records_that_kafka_takes():
     posts = Worker(settings).turn((batch, np.zeros(len(batch))), []).posts
     tables = [batches.unpack(post.value, batches.TRANSACTIONS) for post in posts]
     assert len(posts) > 1 and max(len(post.value) for post in posts) < 2**20
-    assert batches.Parcel.of(tables).transactions.id == batch.id
+    assert batches.StageBatch.of(tables).transactions.id == batch.id
 
 
 @pytest.mark.parametrize("value", [None, b"{}", b"\xff" * 64])
@@ -119,6 +119,6 @@ def test_a_strangers_record_is_refused(value):
 
 def test_only_a_backlog_holds_others_back():
     settings, day = Settings.parse(payments.CONFIG), payments.DAY * 10**6
-    standings = {"idle": Standing(0, 0), "slow": Standing(500, day), "fast": Standing(500, 2 * day)}
-    assert too_far_ahead(standings, settings) == {"fast"}
-    assert too_far_ahead(standings | {"slow": Standing(1, day)}, settings) == set()
+    progress = {"idle": Progress(0, 0), "slow": Progress(500, day), "fast": Progress(500, 2 * day)}
+    assert too_far_ahead(progress, settings) == {"fast"}
+    assert too_far_ahead(progress | {"slow": Progress(1, day)}, settings) == set()

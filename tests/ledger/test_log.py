@@ -1,11 +1,11 @@
-"""A log on a real shelf, against a dict."""
+"""A log in a real folder, against a dict."""
 
 import numpy as np
 import pytest
 
 from streamfraud.ledger import index
 from streamfraud.ledger.log import Log
-from streamfraud_connectors.workspace.segments import FolderShelf
+from streamfraud_connectors.workspace.segments import SegmentFolder
 
 RECORD = np.dtype([("key", "u8"), ("time", "i8")])
 
@@ -16,9 +16,9 @@ def test_a_key_leads_to_its_newest_record_through_merges_and_restarts(
     seed, retained, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(index, "_PART_ROWS", 16)
-    rng, shelf, newest = np.random.default_rng(seed), FolderShelf(tmp_path), {}
-    keys, log = rng.integers(1, 2**64, 600, "u8"), Log("rows", RECORD, shelf, hashed=True)
-    shelf.holding = True
+    rng, store, newest = np.random.default_rng(seed), SegmentFolder(tmp_path), {}
+    keys, log = rng.integers(1, 2**64, 600, "u8"), Log("rows", RECORD, store, hashed=True)
+    store.holding = True
     for turn in range(90):
         records = np.zeros(rng.integers(1, 20), RECORD)
         records["key"] = rng.choice(keys, len(records))
@@ -26,7 +26,7 @@ def test_a_key_leads_to_its_newest_record_through_merges_and_restarts(
         newest |= dict(records.tolist())
         log.append(records)
         if turn % 10:
-            shelf.flush()
+            store.flush()
             log.seal()
         log.forget_while(lambda segment, log=log: segment.stop < log.stop - retained)
 
@@ -35,10 +35,10 @@ def test_a_key_leads_to_its_newest_record_through_merges_and_restarts(
         assert positions.tolist() == expected
         assert np.array_equal(log.take(positions[positions >= 0])["key"], keys[positions >= 0])
         if turn % 7 == 0:
-            shelf.flush()
-            shelf.keep_only(set(log.names))
-            state, shelf = log.state(), FolderShelf(tmp_path)
-            shelf.holding, log = True, Log("rows", RECORD, shelf, hashed=True)
+            store.flush()
+            store.keep_only(set(log.names))
+            state, store = log.state(), SegmentFolder(tmp_path)
+            store.holding, log = True, Log("rows", RECORD, store, hashed=True)
             log.restore(state)
     assert len(log.index.runs) <= 12
     assert retained < 100 or (len(log.segments), log.index.runs[0].level) == (81, 2)

@@ -12,7 +12,7 @@ from streamfraud.features.layout import Layout
 from streamfraud.primitives.durations import DAY
 from streamfraud.scoring.card import Recipe
 from streamfraud.training.job import Job
-from streamfraud.training.race import Track
+from streamfraud.training.race import Blocks
 from streamfraud.training.window import mature_window
 from streamfraud_connectors.workspace.models import ModelFolder
 from tests.streams import Run, configured, simulated
@@ -43,8 +43,8 @@ def test_by_default_all_16_race_and_the_table_says_who_left_when_and_why(steady)
 def test_under_every_metric_a_useless_incumbent_is_dropped(steady, metric):
     settings = configured(race={"metric": metric}, alerts={"review_cost": 5, "top_k": 10})
     useless, sound = Recipe("none", 0.1, 7, 10**6), Recipe("under", 0.1, 7, 2)
-    track = Track(window_of(steady), settings, Layout(settings), seed=0)
-    heat = track.race("strategy", {"useless": useless, "sound": sound})
+    blocks = Blocks(window_of(steady), settings, Layout(settings), seed=0)
+    heat = blocks.race("strategy", {"useless": useless, "sound": sound})
     assert (heat.winner, heat.metric) == ("sound", metric)
     assert "Wilcoxon" in heat.table[0].reason
 
@@ -52,7 +52,7 @@ def test_under_every_metric_a_useless_incumbent_is_dropped(steady, metric):
 def test_a_candidate_that_fails_leaves_alone_and_a_tie_keeps_the_incumbent(steady):
     recipe = Recipe("under", 0.1, 7, 2)
     field = {"incumbent": recipe, "broken": Recipe("unknown", 0.1, 7, 2), "twin": recipe}
-    heat = Track(window_of(steady), steady.settings, Layout(steady.settings), 0).race("", field)
+    heat = Blocks(window_of(steady), steady.settings, Layout(steady.settings), 0).race("", field)
     assert [line.left_at for line in heat.table] == [None, 1, None]
     assert heat.winner == "incumbent"
 
@@ -63,7 +63,7 @@ def test_a_block_is_scored_without_any_later_row(steady):
     numbers[len(window) * 4 // 5 :] = 0
     blanked = replace(window, rows=Rows(numbers, window.rows.nominals))
     whole, cut = (
-        Track(w, steady.settings, Layout(steady.settings), 0).race("", {"a": recipe, "b": recipe})
+        Blocks(w, steady.settings, Layout(steady.settings), 0).race("", {"a": recipe, "b": recipe})
         for w in (window, blanked)
     )
     assert whole.table[0].scores[:4] == cut.table[0].scores[:4]

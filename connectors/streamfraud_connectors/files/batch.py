@@ -17,7 +17,7 @@ BATCH_ROWS = 32_768
 
 
 @dataclass(frozen=True)
-class Batch:
+class FileRows:
     """`rows` are numbered from 1, as a spreadsheet or an editor shows them."""
 
     file: Path

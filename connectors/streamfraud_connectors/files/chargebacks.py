@@ -15,7 +15,7 @@ from streamfraud.intake.values import as_numbers, as_text, as_verdicts, is_text
 from streamfraud.primitives.compiled import Array
 from streamfraud.primitives.durations import NEVER
 from streamfraud.settings import Settings
-from streamfraud_connectors.files.batch import Batch, fold, locate, words
+from streamfraud_connectors.files.batch import FileRows, fold, locate, words
 from streamfraud_connectors.files.formats import Source
 from streamfraud_connectors.files.notation import Notation
 from streamfraud_connectors.files.rejects import Rejects
@@ -77,7 +77,7 @@ def read_chargebacks(
     return Chargebacks(labels, paid, notes)
 
 
-def _batches(source: Source, settings: Settings) -> list[Batch]:
+def _batches(source: Source, settings: Settings) -> list[FileRows]:
     given = settings.labels
     likely = [given.id, given.fraud, given.time, settings.fields.id, "id", "fraud", "time"]
     names = source.names(list(filter(None, likely)))
@@ -85,7 +85,7 @@ def _batches(source: Source, settings: Settings) -> list[Batch]:
     if sum(map(str.isdigit, names[0])) > 2 or names[0].isdigit():  # An id, where a name should be.
         if len(names) > 1:
             raise UserError(f"{source.path} has no header; add a row that names its columns")
-        first = Batch(source.path, np.array([1]), pa.table([names], names), Problems())
+        first = FileRows(source.path, np.array([1]), pa.table([names], names), Problems())
         return [replace(b, table=b.table.rename_columns(["id"])) for b in [first, *batches]]
     if not batches:
         raise UserError(f"{source.path} has no row below its header")

@@ -18,7 +18,7 @@ import pyarrow.compute as pc
 
 from streamfraud.errors import UserError
 from streamfraud.intake.intake import Problems
-from streamfraud_connectors.files.batch import BATCH_ROWS, Batch, fold, locate
+from streamfraud_connectors.files.batch import BATCH_ROWS, FileRows, fold, locate
 
 _SEPARATORS = ",;\t|"
 _HEAD_LINES = 200
@@ -41,7 +41,7 @@ def names(text: IO[str], file: Path, wanted: Sequence[str]) -> list[str]:
     return list(filter(None, layout.header)) if layout else []
 
 
-def read(text: IO[str], file: Path, wanted: Sequence[str]) -> Iterator[Batch]:
+def read(text: IO[str], file: Path, wanted: Sequence[str]) -> Iterator[FileRows]:
     lines = _lines(text, file)
     head = list(islice(lines, _HEAD_LINES))
     if not (layout := _find_layout(head, wanted)):
@@ -60,7 +60,7 @@ def read(text: IO[str], file: Path, wanted: Sequence[str]) -> Iterator[Batch]:
             cells.append(blank if at in problems else row)
         lists = pa.array(cells, pa.list_(pa.string()))
         table = pa.table({name: pc.list_element(lists, at) for name, at in places.items()})
-        yield Batch(file, np.array([number for number, _ in part]), table, problems)
+        yield FileRows(file, np.array([number for number, _ in part]), table, problems)
 
 
 def _lines(text: IO[str], file: Path) -> Iterator[str]:

@@ -21,7 +21,7 @@ from streamfraud.intake.intake import Problems
 from streamfraud.settings.data import Files
 from streamfraud.settings.running import Limits
 from streamfraud_connectors.files import delimited, json_lines
-from streamfraud_connectors.files.batch import BATCH_ROWS, Batch, locate
+from streamfraud_connectors.files.batch import BATCH_ROWS, FileRows, locate
 
 _OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _FORMATS = {
@@ -46,7 +46,7 @@ class Source:
             raise UserError(f"{self.path} is empty, or holds no row that can be read")
         return names
 
-    def read(self, wanted: Sequence[str]) -> Iterator[Batch]:
+    def read(self, wanted: Sequence[str]) -> Iterator[FileRows]:
         members, wanted = self._members(), list(dict.fromkeys(wanted))
         keys = self._json_keys([file for file in members if _format(file) == "json"], wanted)
         for file in members:
@@ -123,14 +123,14 @@ def _parquet_names(parquet: pq.ParquetFile) -> list[str]:
     return [column.name for column in schema if not pa.types.is_nested(column.type)]
 
 
-def _read_parquet(file: Path, wanted: Sequence[str]) -> Iterator[Batch]:
+def _read_parquet(file: Path, wanted: Sequence[str]) -> Iterator[FileRows]:
     parquet, first = pq.ParquetFile(file, pre_buffer=False, buffer_size=1 << 16), 1
     known = _parquet_names(parquet)
     spelt = {name: known[locate(name, known, file)] for name in wanted}
     for batch in parquet.iter_batches(BATCH_ROWS, columns=list(spelt.values())):
         found = _flattened(pa.table(batch))
         table = pa.table({name: found[column] for name, column in spelt.items()})
-        yield Batch(file, np.arange(first, first + len(table)), table, Problems())
+        yield FileRows(file, np.arange(first, first + len(table)), table, Problems())
         first += len(table)
 
 

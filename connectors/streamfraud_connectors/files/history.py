@@ -22,7 +22,7 @@ from streamfraud_connectors.files.chargebacks import Chargebacks, read_chargebac
 from streamfraud_connectors.files.formats import Source
 from streamfraud_connectors.files.notation import Notation
 from streamfraud_connectors.files.rejects import Rejects
-from streamfraud_connectors.files.sorting import Spool
+from streamfraud_connectors.files.sorting import SortBuffer
 
 _LABEL, INCUMBENT = "$label", "$incumbent"
 
@@ -55,19 +55,19 @@ def open_history(path: Path, settings: Settings, labels: Path | None = None) -> 
         listing = Path(folder, "rejected.csv")
         with listing.open("w", encoding="utf-8", errors="replace", newline="") as file:
             rejects = Rejects(file)
-            spool = Spool(Path(folder), _clean(source, settings, labels is None, rejects))
-            if not spool.rows:
+            buffer = SortBuffer(Path(folder), _clean(source, settings, labels is None, rejects))
+            if not buffer.rows:
                 raise UserError(f"{path} holds no usable transaction{rejects.commonest()}")
-            _check_unit(path, settings.fields, spool)
+            _check_unit(path, settings.fields, buffer)
             if label_source:
-                chargebacks = read_chargebacks(label_source, settings, spool.keys, rejects)
+                chargebacks = read_chargebacks(label_source, settings, buffer.keys, rejects)
         given, known = LABELS.empty_table(), None
         if chargebacks:
             given = chargebacks.labels
-            known = int(given["time"].to_numpy().max(initial=spool.newest))
+            known = int(given["time"].to_numpy().max(initial=buffer.newest))
             known -= settings.labels.maturity
-        chunks = _with_labels(spool, given, settings, intake.id)
-        yield History(chunks, spool.rows, rejects.counts, known, listing, chargebacks)
+        chunks = _with_labels(buffer, given, settings, intake.id)
+        yield History(chunks, buffer.rows, rejects.counts, known, listing, chargebacks)
 
 
 def _clean(
@@ -103,8 +103,8 @@ def disguised_dates(least: float, most: float) -> tuple[str, str] | None:
     return None
 
 
-def _check_unit(path: Path, fields: Schema, spool: Spool) -> None:
-    guess = disguised_dates(spool.oldest / SECOND, spool.newest / SECOND)
+def _check_unit(path: Path, fields: Schema, buffer: SortBuffer) -> None:
+    guess = disguised_dates(buffer.oldest / SECOND, buffer.newest / SECOND)
     if guess and not {"time_unit", "time_format"} & fields.model_fields_set:
         raise UserError(
             f"{path}: the numbers in column {fields.time!r} look like dates, not seconds."
@@ -113,14 +113,14 @@ def _check_unit(path: Path, fields: Schema, spool: Spool) -> None:
 
 
 def _with_labels(
-    spool: Spool, given: pa.Table, settings: Settings, id: str
+    buffer: SortBuffer, given: pa.Table, settings: Settings, id: str
 ) -> Iterator[tuple[pa.Table, pa.Table]]:
     """A label with no time of its own becomes known `labels.delay` after its transaction."""
     is_timed = given["time"].to_numpy() != NEVER
     timed, untimed = given.filter(is_timed).sort_by("time"), given.filter(~is_timed)[::-1]
     silent = [UNKNOWN, LEGITIMATE] if settings.labels.unlabelled == "legitimate" else [UNKNOWN]
-    left = spool.rows
-    for table in spool.in_time_order():
+    left = buffer.rows
+    for table in buffer.in_time_order():
         verdicts, times = table[_LABEL], table[settings.fields.time].cast(pa.int64())
         keep = ~np.isin(verdicts, silent)
         if len(untimed):

@@ -15,7 +15,7 @@ import pyarrow as pa
 from streamfraud.intake.intake import Problems
 from streamfraud.settings.running import Limits
 from streamfraud_connectors.codecs.records import Decoder
-from streamfraud_connectors.files.batch import BATCH_ROWS, Batch
+from streamfraud_connectors.files.batch import BATCH_ROWS, FileRows
 
 
 def names(stream: BufferedReader) -> Iterator[str]:
@@ -34,14 +34,14 @@ def names(stream: BufferedReader) -> Iterator[str]:
 
 def read(
     stream: BufferedReader, file: Path, keys: Mapping[str, str], limits: Limits
-) -> Iterator[Batch]:
+) -> Iterator[FileRows]:
     """`keys` gives each wanted name as the file spells it."""
     decoder, records = Decoder(list(keys.values()), limits), _records(stream)
     while part := list(islice(records, BATCH_ROWS // 4)):
         problems = Problems()
         found = decoder.decode([record for _, record in part], problems)
         table = pa.table({name: found[key] for name, key in keys.items()})
-        yield Batch(file, np.array([number for number, _ in part]), table, problems)
+        yield FileRows(file, np.array([number for number, _ in part]), table, problems)
 
 
 def _records(stream: BufferedReader) -> Iterator[tuple[int, bytes]]:

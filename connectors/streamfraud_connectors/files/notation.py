@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 
 from streamfraud.errors import UserError
 from streamfraud.intake.values import is_text
-from streamfraud_connectors.files.batch import Batch
+from streamfraud_connectors.files.batch import FileRows
 from streamfraud_connectors.files.formats import Source
 
 _SPACE = r"\s\x{a0}\x{202f}"
@@ -69,7 +69,7 @@ class Notation:
         self._numbers = {name: _Column() for name in numbers}
         self._times = {name: _Column() for name in times}
 
-    def read(self, wanted: Sequence[str]) -> Iterator[Batch]:
+    def read(self, wanted: Sequence[str]) -> Iterator[FileRows]:
         """The source's batches, rewritten. It is read ahead only while a column is in doubt."""
         ahead = self._source.read(wanted)
         for batch in self._source.read(wanted):

@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from typing import IO
 
-from streamfraud_connectors.files.batch import Batch
+from streamfraud_connectors.files.batch import FileRows
 
 
 class Rejects:
@@ -15,7 +15,7 @@ class Rejects:
         self._writer = csv.writer(listing)
         self._writer.writerow(["file", "row", "reason"])
 
-    def add(self, batch: Batch, prefix: str = "") -> None:
+    def add(self, batch: FileRows, prefix: str = "") -> None:
         for at, reason in sorted(batch.problems.items()):
             row = int(batch.rows[at])
             self._writer.writerow([_inert(str(batch.file)), row, _inert(reason)])

@@ -17,7 +17,7 @@ from streamfraud_connectors.files.batch import BATCH_ROWS
 _SORT_MEMORY = "1GB"
 
 
-class Spool:
+class SortBuffer:
     """Each table starts with the id and the time."""
 
     def __init__(self, folder: Path, tables: Iterable[pa.Table]) -> None:

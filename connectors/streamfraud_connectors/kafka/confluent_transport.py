@@ -1,4 +1,4 @@
-"""The link on confluent-kafka, which wraps librdkafka."""
+"""The transport on confluent-kafka, which wraps librdkafka."""
 
 import logging
 from collections import defaultdict
@@ -20,7 +20,7 @@ _DENIALS = (
 )
 
 
-class ConfluentLink:
+class ConfluentTransport:
     def __init__(self, clients: Clients, group: str, member: str | None) -> None:
         kafka, self._clients, self._timeout_s = clients.settings, clients, clients.timeout_ms / 1000
         self.assignment: list[str] | None = None

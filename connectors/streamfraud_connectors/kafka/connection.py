@@ -1,4 +1,4 @@
-"""A link, and the questions about offsets and topics that are asked beside it."""
+"""A transport, and the questions about offsets and topics that are asked beside it."""
 
 import time
 from collections.abc import Callable, Iterable
@@ -9,8 +9,8 @@ from kafka import TopicPartition, errors
 
 from streamfraud.engine.ports import Offsets
 from streamfraud_connectors.kafka.clients import Clients
-from streamfraud_connectors.kafka.python_transport import PythonLink
-from streamfraud_connectors.kafka.transport import Link, Mark, place
+from streamfraud_connectors.kafka.python_transport import PythonTransport
+from streamfraud_connectors.kafka.transport import Mark, Transport, place
 
 _ENDS_TIMEOUT_MS = 1000
 _LEADER_TRIES = 20
@@ -27,8 +27,8 @@ class Connection:
             stack.callback(clients.close, self.admin)
             self._prober = clients.consumer(group)  # Not queued behind a waiting fetch.
             stack.callback(clients.close, self._prober)
-            self.link = _open_link(clients, group, member)
-            stack.callback(self.link.close)
+            self.transport = _open_transport(clients, group, member)
+            stack.callback(self.transport.close)
             self.close = stack.pop_all().close
 
     def marks(self, timeout_s: float | None = None, group: str = "") -> dict[str, Mark]:
@@ -67,12 +67,12 @@ class Connection:
         return bool(found[self._group]["members"])
 
 
-def _open_link(clients: Clients, group: str, member: str | None) -> Link:
+def _open_transport(clients: Clients, group: str, member: str | None) -> Transport:
     if clients.settings.client == "confluent-kafka":
-        from streamfraud_connectors.kafka.confluent_transport import ConfluentLink
+        from streamfraud_connectors.kafka.confluent_transport import ConfluentTransport
 
-        return ConfluentLink(clients, group, member)
-    return PythonLink(clients, group, member)
+        return ConfluentTransport(clients, group, member)
+    return PythonTransport(clients, group, member)
 
 
 def _mark(committed: Any) -> Mark:

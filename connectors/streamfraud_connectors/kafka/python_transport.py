@@ -1,4 +1,4 @@
-"""The link on kafka-python."""
+"""The transport on kafka-python."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -13,7 +13,7 @@ from streamfraud_connectors.kafka.transport import Mark, Outgoing, Polled, Recor
 _POSITION_MS = 100
 
 
-class PythonLink(ConsumerRebalanceListener):  # type: ignore[misc]
+class PythonTransport(ConsumerRebalanceListener):  # type: ignore[misc]
     def __init__(self, clients: Clients, group: str, member: str | None) -> None:
         self._clients, self._member = clients, member
         self.assignment: list[str] | None = None

@@ -56,7 +56,7 @@ class KafkaStream(Stream):
         self._settings, self._clients, self._reader, self._owner = settings, clients, reader, owner
         self._kafka = kafka = settings.kafka
         self._connection = connection = Connection(clients, kafka.group)
-        self._link, names = connection.link, [kafka.transactions, kafka.labels]
+        self._transport, names = connection.transport, [kafka.transactions, kafka.labels]
         try:
             self._topics = clients.within(
                 lambda: topics.ensure(connection.admin, [*names, kafka.scores, kafka.dead_letters])
@@ -84,13 +84,13 @@ class KafkaStream(Stream):
                 f"Workers or other consumers are in the group {self._kafka.group}."
                 " Join a fleet with --role, or choose another kafka.group."
             )
-        self._link.fence()
+        self._transport.fence()
         return self._owned(self._connection.settled(self._inputs))
 
     def start(self, offsets: Offsets) -> None:
         self._transact([], offsets)
         self._owner.claimed = True
-        self._link.seek(offsets)
+        self._transport.seek(offsets)
         self._ordering = Ordering(
             *(
                 {name: Partition(offsets[name]) for name in self._inputs if place(name)[0] == topic}
@@ -102,9 +102,9 @@ class KafkaStream(Stream):
     def read(self, watermark: int, waiting_labels: int) -> Delivery | None:
         self._inspect()
         self._inbox.throttle(watermark, waiting_labels)
-        self._link.pause({name for name, p in self._ordering.partitions.items() if p.paused})
+        self._transport.pause({name for name, p in self._ordering.partitions.items() if p.paused})
         wait_ms = _HOLDING_POLL_MS if len(self._inbox) else _POLL_MS
-        polled = self._link.poll(wait_ms, self._kafka.batch_records)
+        polled = self._transport.poll(wait_ms, self._kafka.batch_records)
         self._polls += 1
         self._inbox.add(polled, self._polls)
         self._find_ends(fresh=bool(polled))
@@ -136,7 +136,7 @@ class KafkaStream(Stream):
     def _transact(self, records: Iterable[Outgoing], offsets: Offsets) -> None:
         if offsets:
             marks = {name: Mark(offset, self._owner.name) for name, offset in offsets.items()}
-            self._link.transact(records, marks)
+            self._transport.transact(records, marks)
 
     def _find_ends(self, fresh: bool) -> None:
         if time.monotonic() >= self._ends_at_s or (fresh and self.reachable):
@@ -150,7 +150,7 @@ class KafkaStream(Stream):
         for name, end in self._ends.items():
             partition = self._ordering.partitions[name]
             if partition.position < end:
-                partition.position = max(partition.position, self._link.position(name))
+                partition.position = max(partition.position, self._transport.position(name))
             self.lag[place(name)[0]] += max(end - self._offsets[name], 0)
 
     def _inspect(self) -> None:

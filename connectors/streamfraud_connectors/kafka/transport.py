@@ -35,7 +35,7 @@ def place(name: str) -> tuple[str, int]:
     return topic, int(number)
 
 
-class Link(Protocol):
+class Transport(Protocol):
     """A consumer and a transactional producer. After a `StreamError` it is good only for closing.
 
     `assignment` is for a member of the group: a new list after each rebalance, `None` during one.

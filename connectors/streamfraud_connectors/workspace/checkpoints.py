@@ -18,7 +18,7 @@ from streamfraud.settings import Settings
 from streamfraud_connectors.workspace import archive, journal
 from streamfraud_connectors.workspace.journal import Entry
 from streamfraud_connectors.workspace.models import ModelFolder
-from streamfraud_connectors.workspace.segments import FolderShelf
+from streamfraud_connectors.workspace.segments import SegmentFolder
 
 log = logging.getLogger(__name__)
 
@@ -36,9 +36,9 @@ class Checkpoints:
     """
 
     def __init__(
-        self, folder: Path, settings: Settings, shelf: FolderShelf, models: ModelFolder
+        self, folder: Path, settings: Settings, store: SegmentFolder, models: ModelFolder
     ) -> None:
-        self._folder, self._settings, self._shelf, self._models = folder, settings, shelf, models
+        self._folder, self._settings, self._store, self._models = folder, settings, store, models
         self._base = self._batches = 0
         self._saved: dict[str, Any] | None = None
         self._writer = ThreadPoolExecutor(1)
@@ -59,7 +59,7 @@ class Checkpoints:
     def replay(self, batches: int | None = None) -> tuple[Engine, Position, Entry | None]:
         """Rebuild the engine, under the settings that it ran with, and change no file."""
         saved, self._saved = self._saved or self._load(), None
-        engine, last = Engine(Settings.parse(saved["settings"]), self._shelf), None
+        engine, last = Engine(Settings.parse(saved["settings"]), self._store), None
         engine.restore(saved["engine"])
         engine.scorer.champion = self._models.champion()
         for last in islice(self._entries(), batches):
@@ -74,7 +74,7 @@ class Checkpoints:
                 os.truncate(path, last.end if last and path == last.path else 0)
         self._batches = batches
         changed = engine_keys(replayed.settings) != engine_keys(self._settings)
-        engine = Engine(self._settings, self._shelf) if changed else replayed
+        engine = Engine(self._settings, self._store) if changed else replayed
         if changed:
             engine.restore(replayed.state())
         if changed or self._newest() > self._base:
@@ -107,9 +107,9 @@ class Checkpoints:
         """Seal the ledger and move on to the next journal. No checkpoint file is touched yet."""
         self.await_checkpoint()
         ledger, older = engine.learner.ledger, self._path("npz")
-        self._shelf.holding = True
+        self._store.holding = True
         ledger.seal()
-        self._shelf.holding = False
+        self._store.holding = False
         if ledger.rows.first:
             oldest = next(ledger.rows.parts(ledger.rows.first, ledger.rows.stop), None)
             self._models.forget_before(int(oldest[1]["frontier"][0]) if oldest else ledger.frontier)
@@ -120,7 +120,7 @@ class Checkpoints:
         return capture, older, set(segments)
 
     def _write(self, capture: archive.Capture, older: Path, segments: set[str]) -> None:
-        self._shelf.flush()
+        self._store.flush()
         with archive.atomic(self._path("npz")) as file:
             capture.write(file)
         for path in sorted(self._folder.iterdir(), reverse=True):
@@ -128,7 +128,7 @@ class Checkpoints:
                 path.suffix == ".log" and path.stem >= older.stem
             ):
                 path.unlink()
-        self._shelf.keep_only(
+        self._store.keep_only(
             segments.union(archive.load(older, "segments") if older.exists() else ())
         )
 

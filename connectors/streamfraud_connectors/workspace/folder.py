@@ -15,7 +15,7 @@ from streamfraud_connectors.workspace.archive import PARTIAL
 from streamfraud_connectors.workspace.checkpoints import Checkpoints
 from streamfraud_connectors.workspace.manifest import Manifest, has_manifest, read_manifest
 from streamfraud_connectors.workspace.models import ModelFolder
-from streamfraud_connectors.workspace.segments import FolderShelf
+from streamfraud_connectors.workspace.segments import SegmentFolder
 
 _FOLDERS = ("ledger", "models", "checkpoints")
 _READ_ATTEMPTS = 5
@@ -24,8 +24,10 @@ _READ_ATTEMPTS = 5
 class Workspace:
     def __init__(self, path: Path, settings: Settings | None = None) -> None:
         self.path, self.settings = path, settings or Settings.parse(read_manifest(path).settings)
-        self.shelf, self.models = FolderShelf(path / "ledger"), ModelFolder(path / "models")
-        self.checkpoints = Checkpoints(path / "checkpoints", self.settings, self.shelf, self.models)
+        self.segments, self.models = SegmentFolder(path / "ledger"), ModelFolder(path / "models")
+        self.checkpoints = Checkpoints(
+            path / "checkpoints", self.settings, self.segments, self.models
+        )
 
     def snapshot(self) -> Engine:
         """The engine as of the last journalled batch. A running daemon may move the files."""
@@ -76,7 +78,7 @@ def hand_over(workspace: Workspace, secret: str, seeded_rows: int) -> None:
     if engine.learner.ledger.rows.stop not in (0, seeded_rows):
         raise UserError(
             f"{workspace.path} is not the workspace that seeded this fleet, so the workers lack its"
-            " history. Use that one or an empty folder, or found a fleet under another kafka.group."
+            " history. Use that one or an empty folder, or set up a fleet in another kafka.group."
         )
     engine.scorer = Scorer(engine.settings)
     Manifest.of(workspace.settings, secret, fleet=True).write(workspace.path)
@@ -97,7 +99,7 @@ def _open_live(path: Path, settings: Settings, secret: str, fleet: bool) -> Work
     _write(path, Manifest.of(settings, secret, fleet=fleet))
     workspace = Workspace(path, settings)
     if not any(file.suffix != PARTIAL for name in _FOLDERS for file in (path / name).iterdir()):
-        workspace.checkpoints.checkpoint(Engine(settings, workspace.shelf), Position())
+        workspace.checkpoints.checkpoint(Engine(settings, workspace.segments), Position())
     return workspace
 
 

@@ -22,7 +22,7 @@ _RESIDUE = 0x2144DF1C  # The CRC-32 of any data that ends in its own.
 _MAPPED = {".records": 32, ".keys": 256}
 
 
-class FolderShelf:
+class SegmentFolder:
     """While `holding`, what is put stays in memory until `flush`.
 
     Another thread may call `flush` and `keep_only`, as long as nothing is put meanwhile.
@@ -36,7 +36,7 @@ class FolderShelf:
 
     def __reduce__(self) -> tuple[Any, ...]:
         held = {k: v for k, v in self._held.copy().items() if not isinstance(v, Iterator)}
-        return FolderShelf, (self.folder, held)
+        return SegmentFolder, (self.folder, held)
 
     def put_records(self, name: str, records: Array | Iterator[Array]) -> None:
         self._forget(name)

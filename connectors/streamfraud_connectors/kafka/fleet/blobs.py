@@ -1,4 +1,4 @@
-"""Keeps things larger than a record in a compacted topic: models, snapshots and the charter.
+"""Keeps things larger than a record in a compacted topic: models, snapshots and the manifest.
 
 The chunks are keyed "name/0", "name/1" and so on. A record keyed "name" follows them, in the same
 transaction, with their count and their SHA-256.

@@ -20,7 +20,7 @@ from streamfraud.settings import Settings
 from streamfraud_connectors.kafka.clients import Clients
 from streamfraud_connectors.kafka.fleet.blobs import blob_records
 from streamfraud_connectors.kafka.fleet.manifest import MODEL
-from streamfraud_connectors.kafka.fleet.progress import standings
+from streamfraud_connectors.kafka.fleet.progress import progress_of
 from streamfraud_connectors.kafka.fleet.topics import FleetTopics
 from streamfraud_connectors.kafka.inbox import Inbox
 from streamfraud_connectors.kafka.reader import Reader
@@ -53,7 +53,7 @@ class LearnerStream(KafkaStream):
     def share(self, champion: Model) -> None:
         if champion is not self._shared:
             records = blob_records(f"{self._fleet.champion}/0", MODEL, champion.state())
-            self._link.transact(records, {})
+            self._transport.transact(records, {})
             self._shared = champion
 
     def _open_inbox(self) -> Inbox:
@@ -69,7 +69,7 @@ class LearnerStream(KafkaStream):
     def _workers_are_behind(self) -> bool:
         marks = self._connection.marks(group=self._workers.group)
         ends = self._connection.ends(n for n in marks if place(n)[0] != self._workers.labels)
-        return not ends or any(standing.is_behind for standing in standings(marks, ends).values())
+        return not ends or any(at.is_behind for at in progress_of(marks, ends).values())
 
 
 class _ScoredInbox(Inbox):

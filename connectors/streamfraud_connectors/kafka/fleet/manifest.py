@@ -1,4 +1,4 @@
-"""What a fleet was founded with. A process that differs from it must not take part."""
+"""What a fleet was set up with. A process that differs from it must not take part."""
 
 from contextlib import closing
 
@@ -12,10 +12,10 @@ from streamfraud_connectors.kafka.fleet.topics import FleetTopics
 from streamfraud_connectors.workspace.manifest import Manifest
 
 FORMAT = 1  # Of the records in the fleet's topics.
-CHARTER, MODEL, SNAPSHOT = "charter", "model", "snapshot"
+MANIFEST, MODEL, SNAPSHOT = "charter", "model", "snapshot"  # The keys under which they are stored.
 
 
-class Charter(msgspec.Struct):
+class FleetManifest(msgspec.Struct):
     """`seeded_rows` is the length of the ledger that seeded the fleet, which identifies it."""
 
     format: int
@@ -23,8 +23,8 @@ class Charter(msgspec.Struct):
     seeded_rows: int
 
 
-def find_charter(settings: Settings, clients: Clients, secret: str) -> Charter | None:
-    """The fleet's charter, if it has one yet, once its topics and this config are found to fit."""
+def find_fleet_manifest(settings: Settings, clients: Clients, secret: str) -> FleetManifest | None:
+    """The fleet's manifest, if it has one yet, once its topics and this config are found to fit."""
     ours, admin = FleetTopics(settings), clients.admin()
     try:
         if problems := clients.within(lambda: ours.problems(admin)):
@@ -32,20 +32,20 @@ def find_charter(settings: Settings, clients: Clients, secret: str) -> Charter |
     finally:
         clients.close(admin)
     with closing(Tail(clients)) as tail:
-        if (found := Blobs(tail, f"{ours.champion}/0").load(CHARTER)) is None:
+        if (found := Blobs(tail, f"{ours.champion}/0").load(MANIFEST)) is None:
             return None
     if found["format"] != FORMAT:
         raise UserError(f"The fleet has format {found['format']}; this streamfraud reads {FORMAT}.")
-    charter = msgspec.convert(found, Charter)
-    if changes := charter.manifest.changes(settings, secret):
+    fleet = msgspec.convert(found, FleetManifest)
+    if changes := fleet.manifest.changes(settings, secret):
         raise UserError(
             f"The fleet {settings.kafka.group} does not fit this config: {'; '.join(changes)}."
-            " Change it back, or found a new fleet under another kafka.group."
+            " Change it back, or set up a new fleet under another kafka.group."
         )
-    return charter
+    return fleet
 
 
-def read_charter(settings: Settings, clients: Clients, secret: str) -> Charter:
-    if charter := find_charter(settings, clients, secret):
-        return charter
+def read_fleet_manifest(settings: Settings, clients: Clients, secret: str) -> FleetManifest:
+    if manifest := find_fleet_manifest(settings, clients, secret):
+        return manifest
     raise UserError("The fleet was never fully set up; run `streamfraud topics`.")

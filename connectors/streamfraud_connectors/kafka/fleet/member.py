@@ -15,7 +15,7 @@ from streamfraud.engine.ports import Offsets, StreamError
 from streamfraud.errors import CorruptError, FatalError
 from streamfraud.events import Transactions
 from streamfraud.features.layout import Layout
-from streamfraud.fleet.alignment import Standing, too_far_ahead
+from streamfraud.fleet.alignment import Progress, too_far_ahead
 from streamfraud.fleet.worker import Worker
 from streamfraud.primitives.compiled import Array
 from streamfraud.scoring.model import Model
@@ -24,8 +24,8 @@ from streamfraud_connectors.kafka import topics
 from streamfraud_connectors.kafka.clients import Clients
 from streamfraud_connectors.kafka.connection import Connection
 from streamfraud_connectors.kafka.fleet.blobs import Blobs, Tail
-from streamfraud_connectors.kafka.fleet.manifest import MODEL, read_charter
-from streamfraud_connectors.kafka.fleet.progress import standings, time_of
+from streamfraud_connectors.kafka.fleet.manifest import MODEL, read_fleet_manifest
+from streamfraud_connectors.kafka.fleet.progress import progress_of, time_of
 from streamfraud_connectors.kafka.fleet.shards import Shards
 from streamfraud_connectors.kafka.fleet.topics import FleetTopics
 from streamfraud_connectors.kafka.outputs import dead_letter_record, decision_records
@@ -50,7 +50,7 @@ class Member:
         self._name = f"{settings.kafka.group}-worker-{uuid.uuid4().hex}"
         self._champion: Model | None = None
         self._marks: dict[str, Mark] = {}  # Of our own partitions, as committed.
-        self._standings: dict[str, Standing] = {}
+        self._progress: dict[str, Progress] = {}
         self._totals = Counter[str]()
 
     def run(self, stop: Event, accept_gap: bool) -> None:
@@ -59,7 +59,7 @@ class Member:
 
     def _session(self) -> None:
         kafka, clients = self._kafka, self._clients
-        read_charter(self._settings, clients, self._secret)
+        read_fleet_manifest(self._settings, clients, self._secret)
         with ExitStack() as stack:
             self._connection = connection = Connection(clients, kafka.group, self._name)
             stack.callback(connection.close)
@@ -69,17 +69,17 @@ class Member:
             self._models = Blobs(models, f"{self._ours.champion}/0")
             if not self._take_champion() and not self._champion:
                 raise StreamError("the champion cannot be verified; restart the learner")
-            connection.link.fence()
+            connection.transport.fence()
             logs = [self._ours.log(stage.number) for stage in self._ours.stages]
-            connection.link.join([kafka.transactions, *logs])
+            connection.transport.join([kafka.transactions, *logs])
             self._serve()
 
     def _serve(self) -> None:
-        link, settled, chores_at_s = self._connection.link, None, 0.0
+        transport, settled, chores_at_s = self._connection.transport, None, 0.0
         held: set[str] = set()
         while not self._stop.is_set():
-            polled = link.poll(_POLL_MS, self._kafka.batch_records)
-            if (assignment := link.assignment) is None:
+            polled = transport.poll(_POLL_MS, self._kafka.batch_records)
+            if (assignment := transport.assignment) is None:
                 self._exporter.beat(ready=False)
             elif assignment is not settled:  # What was polled is read again, from the commits.
                 self._settle(settled := assignment)
@@ -91,9 +91,9 @@ class Member:
                 if due:
                     self._chores()
                     chores_at_s = time.monotonic() + _CHORES_EVERY_S
-                held = too_far_ahead(self._standings, self._settings) & self._marks.keys()
-                link.pause(held)
-                self._exporter.beat(ready=bool(self._standings))
+                held = too_far_ahead(self._progress, self._settings) & self._marks.keys()
+                transport.pause(held)
+                self._exporter.beat(ready=bool(self._progress))
 
     def _settle(self, names: list[str]) -> None:
         """Bring each shard to its committed offset, and read on from there."""
@@ -115,7 +115,7 @@ class Member:
             offsets[name] = self._within(name, offset, available)
             if self._stop.is_set():
                 return
-        self._connection.link.seek(offsets)
+        self._connection.transport.seek(offsets)
         self._marks = {n: Mark(at, marks.get(n, Mark(0, "")).note) for n, at in offsets.items()}
         self._promote()
         self._survey()
@@ -149,13 +149,13 @@ class Member:
         ]
         scores = kafka.scores, self._topics[kafka.scores].partitions
         decisions = decision_records(turn.decisions, *scores) if turn.decisions else ()
-        self._connection.link.transact(chain(records, decisions), marks)
+        self._connection.transport.transact(chain(records, decisions), marks)
 
         self._sessions.succeeded()
         self._marks |= marks
         self._totals += turn.counts + counts
-        for name in marks.keys() & self._standings.keys():
-            self._standings[name] = Standing(self._standings[name].lag, times[name])
+        for name in marks.keys() & self._progress.keys():
+            self._progress[name] = Progress(self._progress[name].lag, times[name])
         if turn.decisions:
             self._exporter.served(turn.decisions, turn.produced_ms)
 
@@ -181,15 +181,15 @@ class Member:
     def _survey(self) -> None:
         marks = self._connection.marks() | self._marks
         names = (name for name in marks if place(name)[0] != self._kafka.labels)
-        self._standings = standings(marks, self._connection.ends(names))
+        self._progress = progress_of(marks, self._connection.ends(names))
 
     def _chores(self) -> None:
         if MODEL in self._models.refresh() and self._take_champion():
             self._promote()
-        self._shards.save_one(self._connection.link)
+        self._shards.save_one(self._connection.transport)
         lag = Counter[str]()
-        for name in self._marks.keys() & self._standings.keys():
-            lag[place(name)[0]] += self._standings[name].lag
+        for name in self._marks.keys() & self._progress.keys():
+            lag[place(name)[0]] += self._progress[name].lag
         self._exporter.publish_worker(self._champion, self._shards.sizes(), self._totals, lag)
 
     def _take_champion(self) -> bool:

@@ -1,7 +1,7 @@
 """How far the workers have got in each partition. Each commit's note is the event time reached."""
 
 from streamfraud.engine.ports import Offsets
-from streamfraud.fleet.alignment import Standing
+from streamfraud.fleet.alignment import Progress
 from streamfraud.primitives.durations import NEVER
 from streamfraud_connectors.kafka.transport import Mark
 
@@ -10,6 +10,6 @@ def time_of(mark: Mark) -> int:
     return int(mark.note) if mark.note.removeprefix("-").isdecimal() else NEVER
 
 
-def standings(marks: dict[str, Mark], ends: Offsets) -> dict[str, Standing]:
+def progress_of(marks: dict[str, Mark], ends: Offsets) -> dict[str, Progress]:
     known = {name: (marks[name], end) for name, end in ends.items() if name in marks}
-    return {n: Standing(max(end - m.offset, 0), time_of(m)) for n, (m, end) in known.items()}
+    return {n: Progress(max(end - m.offset, 0), time_of(m)) for n, (m, end) in known.items()}

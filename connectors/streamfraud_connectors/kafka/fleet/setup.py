@@ -1,4 +1,4 @@
-"""Sets a fleet up: its topics, each shard's first state, the first champion and the charter."""
+"""Sets a fleet up: its topics, each shard's first state, the first champion and the manifest."""
 
 import time
 from contextlib import ExitStack, closing
@@ -13,12 +13,12 @@ from streamfraud_connectors.kafka.clients import Clients
 from streamfraud_connectors.kafka.connection import Connection
 from streamfraud_connectors.kafka.fleet.blobs import blob_records
 from streamfraud_connectors.kafka.fleet.manifest import (
-    CHARTER,
     FORMAT,
+    MANIFEST,
     MODEL,
     SNAPSHOT,
-    Charter,
-    find_charter,
+    FleetManifest,
+    find_fleet_manifest,
 )
 from streamfraud_connectors.kafka.fleet.topics import FleetTopics
 from streamfraud_connectors.kafka.reader import Reader
@@ -28,13 +28,15 @@ from streamfraud_connectors.workspace.folder import for_daemon
 from streamfraud_connectors.workspace.manifest import Manifest, has_manifest
 
 
-def found(settings: Settings, clients: Clients, secret: str) -> tuple[list[str], Charter | None]:
-    """The topics made, and the charter if it is new. It comes last, so a failure can be rerun."""
+def set_up(
+    settings: Settings, clients: Clients, secret: str
+) -> tuple[list[str], FleetManifest | None]:
+    """The topics made, and the manifest if it is new. It comes last, so a failure can be rerun."""
     ours, admin, path = FleetTopics(settings), clients.admin(), Path(settings.workspace.path)
     with ExitStack() as stack:
         stack.callback(clients.close, admin)
         created = clients.within(lambda: ours.create(admin))
-        if find_charter(settings, clients, secret):
+        if find_fleet_manifest(settings, clients, secret):
             return created, None
         if not has_manifest(path):
             path = Path(stack.enter_context(TemporaryDirectory()))
@@ -44,22 +46,28 @@ def found(settings: Settings, clients: Clients, secret: str) -> tuple[list[str],
         with closing(KafkaStream(settings, clients, reader, Owner())) as stream:
             engine, position = recover(stream, workspace.checkpoints, accept_gap=False)
         workspace.checkpoints.checkpoint(engine, position)
-        charter = Charter(FORMAT, Manifest.of(settings, secret), engine.learner.ledger.rows.stop)
+        manifest = FleetManifest(
+            FORMAT, Manifest.of(settings, secret), engine.learner.ledger.rows.stop
+        )
         with closing(Connection(clients, settings.kafka.group)) as connection:
-            _publish(connection, ours, engine, settings, charter)
-    return created, charter
+            _publish(connection, ours, engine, settings, manifest)
+    return created, manifest
 
 
 def _publish(
-    connection: Connection, ours: FleetTopics, engine: Engine, settings: Settings, charter: Charter
+    connection: Connection,
+    ours: FleetTopics,
+    engine: Engine,
+    settings: Settings,
+    manifest: FleetManifest,
 ) -> None:
-    link, champions = connection.link, f"{ours.champion}/0"
-    link.fence()
+    transport, champions = connection.transport, f"{ours.champion}/0"
+    transport.fence()
     for stage in ours.stages:
         for partition, state in enumerate(seeds(engine, settings, stage)):
             snapshot = {"taken_s": time.time(), "shard": state}
             records = blob_records(f"{ours.state(stage)}/{partition}", SNAPSHOT, snapshot)
-            link.transact(records, {f"{ours.log(stage.number)}/{partition}": Mark(0, "")})
+            transport.transact(records, {f"{ours.log(stage.number)}/{partition}": Mark(0, "")})
     if champion := engine.scorer.champion:
-        link.transact(blob_records(champions, MODEL, champion.state()), {})
-    link.transact(blob_records(champions, CHARTER, charter), {})
+        transport.transact(blob_records(champions, MODEL, champion.state()), {})
+    transport.transact(blob_records(champions, MANIFEST, manifest), {})

@@ -13,7 +13,7 @@ from streamfraud.settings import Settings
 from streamfraud_connectors.kafka.fleet.blobs import Blobs, Tail, blob_records
 from streamfraud_connectors.kafka.fleet.manifest import SNAPSHOT
 from streamfraud_connectors.kafka.fleet.topics import FleetTopics
-from streamfraud_connectors.kafka.transport import Link, Mark
+from streamfraud_connectors.kafka.transport import Mark, Transport
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +54,7 @@ class Shards(dict[str, Shard]):
         if start < stop:
             log.info("rebuilt", extra={"partition": name, "from": start, "to": stop})
 
-    def save_one(self, link: Link) -> None:
+    def save_one(self, transport: Transport) -> None:
         """Snapshot the shard that most needs it. Its offset goes along, to fence a zombie."""
         moved = {n: at_s for n, (offset, at_s) in self._saved.items() if offset != self[n].offset}
         name = min(moved, key=moved.__getitem__, default=None)
@@ -62,7 +62,7 @@ class Shards(dict[str, Shard]):
             shard, (stage, partition) = self[name], self._topics.shards[name]
             snapshot = {"taken_s": now_s, "shard": shard.state()}
             records = blob_records(f"{self._topics.state(stage)}/{partition}", SNAPSHOT, snapshot)
-            link.transact(records, {name: Mark(shard.offset, str(shard.clock))})
+            transport.transact(records, {name: Mark(shard.offset, str(shard.clock))})
             self._saved[name] = shard.offset, now_s
 
     def sizes(self) -> Counter[str]:
