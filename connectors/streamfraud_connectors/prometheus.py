@@ -12,12 +12,12 @@ from prometheus_client.metrics_core import Metric
 from prometheus_client.utils import floatToGoString
 
 from streamfraud.engine.engine import Engine
-from streamfraud.engine.ports import Models
 from streamfraud.monitoring.drift import SIGNALS
 from streamfraud.primitives.compiled import Array
 from streamfraud.primitives.durations import NEVER, SECOND
 from streamfraud.scoring.model import Model
 from streamfraud.settings import Settings
+from streamfraud.training.registry import Registry
 
 _TOTALS = {
     "decisions": "Decisions committed",
@@ -56,7 +56,7 @@ class Exporter:
     """
 
     def __init__(
-        self, settings: Settings, models: Models | None = None, scoring: bool = True
+        self, settings: Settings, models: Registry | None = None, scoring: bool = True
     ) -> None:
         self._settings, self._models, self._scoring = settings, models, scoring
         self._families: list[Metric] = []
@@ -148,7 +148,7 @@ def _champion(engine: Engine) -> Iterator[Metric]:
         yield _gauge("champion_alert_ratio", "On its held-out rows", held_out["alert_rate"])
 
 
-def _race(models: Models) -> Iterator[Metric]:
+def _race(models: Registry) -> Iterator[Metric]:
     latest = models.latest
     if raced := models.cards.get((latest and latest.raced_by) or 0):
         heat = raced.heats[0]

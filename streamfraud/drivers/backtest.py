@@ -6,16 +6,18 @@ import numpy as np
 import pyarrow as pa
 
 from streamfraud.engine.engine import Engine
-from streamfraud.engine.ports import Models
+from streamfraud.engine.retraining import InlineTrainer, Retraining
 from streamfraud.errors import UntrainableError
 from streamfraud.events import Step, Transactions
 from streamfraud.primitives.compiled import Array
 from streamfraud.scoring.card import Card
+from streamfraud.scoring.model import Model
+from streamfraud.training.registry import Registry
 from streamfraud.training.schedule import check_interval
 
 
 def backtest(
-    engine: Engine, models: Models, history: Iterable[tuple[Transactions, Array]]
+    engine: Engine, models: Registry, history: Iterable[tuple[Transactions, Array]]
 ) -> Iterator[pa.Table | Card | UntrainableError]:
     """Yield each batch as served, and each training's outcome.
 
@@ -23,6 +25,7 @@ def backtest(
     Batches are cut where a check or a promotion falls, so where `history` is cut does not matter.
     """
     learner, interval = engine.learner, check_interval(engine.settings)
+    retraining = Retraining(engine, models, InlineTrainer())
     check_at: int | None = None
     promote_at: int | None = None
     for transactions, labels in history:
@@ -44,15 +47,9 @@ def backtest(
             )
             if promote_at is not None:
                 promote_at = None
-                if champion := models.champion():
-                    engine.promote(champion)
-            elif job := learner.due(engine.scorer.champion, models.latest, models.next_id):
-                try:
-                    model = job.run(learner.ledger)
-                except UntrainableError as error:
-                    yield error
-                    continue
-                models.add(model)
-                if model.card.gate.passed:
+                retraining.promote()
+            elif retraining.start():
+                result = retraining.collect()
+                if isinstance(result, Model) and result.card.gate.passed:
                     promote_at = stop + engine.settings.training.lag
-                yield model.card
+                yield result.card if isinstance(result, Model) else UntrainableError(result)

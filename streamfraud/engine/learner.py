@@ -17,10 +17,10 @@ from streamfraud.monitoring.inputs import Expectation, InputMonitor
 from streamfraud.monitoring.quality import Quality
 from streamfraud.primitives.compiled import Array
 from streamfraud.primitives.durations import NEVER
-from streamfraud.scoring.card import Card
 from streamfraud.scoring.model import Model
 from streamfraud.settings import Settings
 from streamfraud.training.job import Job
+from streamfraud.training.registry import Registry
 from streamfraud.training.schedule import check_interval, plan
 
 
@@ -72,14 +72,15 @@ class Learner:
         for time, name in self.inputs.observe(numbers, keys, batch.clock, alerts, expected):
             self.drift.note(time, f"feature {name}")
 
-    def due(self, champion: Model | None, latest: Card | None, next_id: int) -> Job | None:
+    def due(self, models: Registry) -> Job | None:
         """The training to start now, if any. One that fails is offered again at the next check."""
         now, tick = self.watermark, self.watermark // check_interval(self._settings)
         if tick == self._checked:
             return None
         self._checked = tick
+        latest = models.latest
         due = plan(self._settings, latest, now, self.quality.window_frauds, self.drift.worsened_at)
-        return due and Job(self._settings, next_id, now, *due, champion, latest)
+        return due and Job.after(models, self._settings, now, *due)
 
     def check_again(self) -> None:
         self._checked = NEVER

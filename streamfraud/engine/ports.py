@@ -10,26 +10,10 @@ from streamfraud.engine.engine import Engine
 from streamfraud.events import Outcomes, Step
 from streamfraud.ledger.ledger import Ledger
 from streamfraud.primitives.compiled import Array
-from streamfraud.scoring.card import Card
 from streamfraud.scoring.model import Model
 from streamfraud.training.job import Job
 
 Offsets = dict[str, int]  # The next offset to read, by "topic/partition".
-
-
-class Models(Protocol):
-    cards: dict[int, Card]
-
-    @property
-    def next_id(self) -> int: ...
-
-    @property
-    def latest(self) -> Card | None: ...
-
-    def add(self, model: Model) -> None: ...
-
-    def champion(self) -> Model | None:
-        """The pinned model, or else the newest that passed the gate."""
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,8 @@ A span is a ring of 8 equal buckets aligned to the epoch: the current one and th
 key's memory and the time per event are fixed, however busy the key is.
 """
 
+from typing import Any
+
 import numpy as np
 
 from streamfraud.events import FRAUD, LEGITIMATE
@@ -21,6 +23,14 @@ COUNT, SETTLED, FRAUDS, PRICED, AMOUNT, SQUARES, SPIKES, PARTNERS = range(8)
 # A key's times. Nominal values and pairs have the first two.
 TOUCHED, LATEST, LAST_SEEN, FIRST_FRAUD, LAST_FRAUD, RUN_START, RUN_LENGTH, LAST_SPIKE = range(8)
 ENTITY_MARKS = 8
+
+# An entity's features come in this order: its own, those of each span, and those of each partner.
+IDLE, KNOWN_FRAUDS, RUN, SINCE_RUN, SINCE_FIRST_FRAUD, SINCE_LAST_FRAUD = range(6)
+OVER_MEAN, Z_SCORE, OVER_OLDER_MEAN, SINCE_SPIKE, OWN_FEATURES = range(6, 11)
+TRANSACTIONS, FRAUD_RATE, MEAN, MEAN_OVER_OLDER, SPIKE_SHARE, SPAN_FEATURES = range(6)
+FIRST_MEETING, SINCE_MEETING, DISTINCT = range(3)  # The last, once for each span.
+
+OUTCOME = np.dtype([(name, "i8") for name in ("clock", "time", "was", "since", "now")])
 
 
 @inner
@@ -81,18 +91,18 @@ def _settle(sums: Array, latest: int, widths: Array, time: int, label: int, sign
 
 
 @inner
-def _apply(sums: Array, marks: Array, widths: Array, outcome: Array) -> None:
+def _apply(sums: Array, marks: Array, widths: Array, outcome: Any) -> None:
     """Count an outcome from when it became known, and take back the one that it corrects."""
-    clock, time, was, since, now = outcome[0], outcome[1], outcome[2], outcome[3], outcome[4]
-    _touch(sums, marks, widths, max(clock, time), clock)
-    _settle(sums, marks[LATEST], widths, since, was, -1)
-    _settle(sums, marks[LATEST], widths, max(clock, time), now, 1)
+    known = max(outcome.clock, outcome.time)
+    _touch(sums, marks, widths, known, outcome.clock)
+    _settle(sums, marks[LATEST], widths, outcome.since, outcome.was, -1)
+    _settle(sums, marks[LATEST], widths, known, outcome.now, 1)
 
 
 @inner
-def _follow_run(sums: Array, marks: Array, outcome: Array) -> None:
+def _follow_run(sums: Array, marks: Array, outcome: Any) -> None:
     """A run is the known frauds since the entity's last transaction known to be legitimate."""
-    time, was, now = outcome[1], outcome[2], outcome[4]
+    time, was, now = outcome.time, outcome.was, outcome.now
     length = max(marks[RUN_LENGTH] - (was == FRAUD and time >= marks[RUN_START]), 0)
     if now == FRAUD:
         alone = _total(sums, len(sums) - 1, FRAUDS) <= 1
@@ -120,18 +130,18 @@ def _describe_amount(sums: Array, latest: int, width: int, amount: float, out: A
     old_mean = _ratio(old_total, old_priced)
     # The floor keeps rounding from making a subscription's steady amount look wild.
     deviation = np.sqrt(max(variance, 1e-4 * mean * mean)) if priced > 1 else 0.0
-    out[0], out[1] = _ratio(amount, mean), _ratio(amount - mean, deviation)
-    out[2] = _ratio(amount, old_mean)
+    out[OVER_MEAN], out[Z_SCORE] = _ratio(amount, mean), _ratio(amount - mean, deviation)
+    out[OVER_OLDER_MEAN] = _ratio(amount, old_mean)
     return old_mean
 
 
 @inner
 def _describe_frauds(sums: Array, marks: Array, time: int, out: Array) -> None:
     frauds, length = _total(sums, len(sums) - 1, FRAUDS), max(marks[RUN_LENGTH], 0)
-    out[0], out[1] = frauds, length
-    out[2] = _hours(time, marks[RUN_START] if length else NEVER)
-    out[3] = _hours(time, marks[FIRST_FRAUD] if frauds else NEVER)
-    out[4] = _hours(time, marks[LAST_FRAUD] if frauds else NEVER)
+    out[KNOWN_FRAUDS], out[RUN] = frauds, length
+    out[SINCE_RUN] = _hours(time, marks[RUN_START] if length else NEVER)
+    out[SINCE_FIRST_FRAUD] = _hours(time, marks[FIRST_FRAUD] if frauds else NEVER)
+    out[SINCE_LAST_FRAUD] = _hours(time, marks[LAST_FRAUD] if frauds else NEVER)
 
 
 @inner
@@ -182,14 +192,16 @@ def roll_entities(
         time, amount = times[i], np.float64(amounts[i])
         _touch(sums, marks, widths, time, clocks[i])
         latest = marks[LATEST]
-        row[0], marks[LAST_SEEN] = _hours(time, marks[LAST_SEEN]), max(marks[LAST_SEEN], time)
-        _describe_frauds(sums, marks, time, row[1:])
-        old_mean = _describe_amount(sums, latest, widths[-1], amount, row[6:])
-        spike = (row[6] if np.isnan(row[8]) else row[8]) > SPIKE
-        row[9], column = _hours(time, marks[LAST_SPIKE]), 10
+        row[IDLE], marks[LAST_SEEN] = _hours(time, marks[LAST_SEEN]), max(marks[LAST_SEEN], time)
+        _describe_frauds(sums, marks, time, row)
+        old_mean = _describe_amount(sums, latest, widths[-1], amount, row)
+        spike = (row[OVER_MEAN] if np.isnan(row[OVER_OLDER_MEAN]) else row[OVER_OLDER_MEAN]) > SPIKE
+        row[SINCE_SPIKE], column = _hours(time, marks[LAST_SPIKE]), OWN_FEATURES
         marks[LAST_SPIKE] = max(marks[LAST_SPIKE], time if spike else NEVER)
         for span in range(spans):
-            row[column + 4] = _total(sums, span, SPIKES) / max(_total(sums, span, PRICED), 1)
+            row[column + SPIKE_SHARE] = _total(sums, span, SPIKES) / max(
+                _total(sums, span, PRICED), 1
+            )
             at = _bucket(latest, widths[span], time)
             if at >= 0:
                 sums[span, COUNT, at] += 1
@@ -199,18 +211,21 @@ def roll_entities(
                     sums[span, SQUARES, at] += amount * amount
                     sums[span, SPIKES, at] += spike
             mean = _ratio(_total(sums, span, AMOUNT), _total(sums, span, PRICED))
-            row[column] = _total(sums, span, COUNT)
-            row[column + 1] = _total(sums, span, FRAUDS) / max(_total(sums, span, SETTLED), 1)
-            row[column + 2], row[column + 3] = mean, _ratio(mean, old_mean)
-            column += 5
+            row[column + TRANSACTIONS] = _total(sums, span, COUNT)
+            row[column + FRAUD_RATE] = _total(sums, span, FRAUDS) / max(
+                _total(sums, span, SETTLED), 1
+            )
+            row[column + MEAN], row[column + MEAN_OVER_OLDER] = mean, _ratio(mean, old_mean)
+            column += SPAN_FEATURES
         for other in range(pair_slots.shape[1]):
             if pair_slots[i, other] >= 0:
                 pair = pair_marks[pair_slots[i, other]]
                 last = _meet(sums, latest, widths, PARTNERS + other, pair, time, clocks[i])
-                row[column], row[column + 1] = last == NEVER, _hours(time, last)
+                row[column + FIRST_MEETING] = last == NEVER
+                row[column + SINCE_MEETING] = _hours(time, last)
             for span in range(spans):
-                row[column + 2 + span] = _total(sums, span, PARTNERS + other)
-            column += 2 + spans
+                row[column + DISTINCT + span] = _total(sums, span, PARTNERS + other)
+            column += DISTINCT + spans
 
 
 @lean_kernel

@@ -10,6 +10,7 @@ from streamfraud.features.rolling import BUCKETS, IDLE_SPANS
 from streamfraud.features.state import KeyedState
 from streamfraud.primitives.compiled import Array
 from streamfraud.primitives.durations import spell_duration
+from streamfraud.primitives.records import records
 from streamfraud.settings import Settings
 
 PLACING_BIT = 48  # From this bit up, a pair has its owner's key, so a fleet keeps them together.
@@ -26,8 +27,8 @@ class Batch:
     watermark_before: int
 
     def outcome_lines(self) -> Array:
-        o = self.outcomes
-        return np.column_stack([o.clock, o.time, o.was, o.since, o.now])
+        columns = {name: getattr(self.outcomes, name) for name in rolling.OUTCOME.names or ()}
+        return records(rolling.OUTCOME, len(self.outcomes.time), **columns)
 
 
 class EntityStage:

@@ -7,16 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from streamfraud.events import LEGITIMATE, UNKNOWN, Outcomes, Step
+from streamfraud.events import UNKNOWN, Outcomes, Step
 from streamfraud.ledger.ledger import Ledger
-from streamfraud.primitives.compiled import Array, kernel
+from streamfraud.ledger.outcomes import EVENT, MATURES, STATE, follow
+from streamfraud.primitives.compiled import Array
 from streamfraud.primitives.durations import DAY, NEVER
 from streamfraud.primitives.keys import KeyIndex
+from streamfraud.primitives.records import records
 from streamfraud.settings import Settings
 
 # `time` ranks a transaction's labels; `due` is when this one applies, or began to wait for its row.
 _WAITING = np.dtype([("key", "u8"), ("time", "i8"), ("due", "i8"), ("label", "i1")])
-_MATURES = 3  # In place of a label. It sorts after them: one due at that instant applies first.
 
 
 @dataclass(frozen=True)
@@ -49,44 +50,44 @@ class Joiner:
         rows, known = ledger.rows.take(position), ledger.label_of(position)
         matures, ripe = rows["frontier"] + maturity, slice(len(labels), None)
         due = np.concatenate([labels["due"], matures[ripe]]).clip(start)
-        label = np.concatenate([labels["label"], np.full(len(due[ripe]), _MATURES)])
+        label = np.concatenate([labels["label"], np.full(len(due[ripe]), MATURES)])
         rank = np.concatenate([labels["time"], matures[ripe]])
 
         # Nothing about a transaction of this batch may apply until it has been scored.
         own = position - (ledger.rows.stop - len(clock))
         due[own >= 0] = np.maximum(due[own >= 0], clock[own[own >= 0]])
         before = np.maximum(np.searchsorted(clock, due), own + 1)
-        order = np.lexsort((rank, label == _MATURES, due, before))
+        order = np.lexsort((rank, label == MATURES, due, before))
 
-        events = np.column_stack([position, label, rank, np.maximum(due, rows["time"])])
-        since = np.where(known["label"] == UNKNOWN, matures, known["since"])
-        states = np.column_stack([known["label"], known["time"], since, position < mature_before])
-        default = LEGITIMATE if self._settings.labels.unlabelled == "legitimate" else UNKNOWN
-        changes = _fold(order[np.argsort(position[order], stable=True)], events, states, default)
-        was, now, was_since, now_since, was_mature, is_mature, accepted = changes[order].T
-
-        records = np.empty(accepted.sum(), ledger.labels.dtype)
-        kept = order[accepted == 1]
-        records["key"], records["time"] = position[kept] + 1, rank[kept]
-        records["label"], records["since"] = label[kept], now_since[accepted == 1]
-        ledger.labels.append(records)
+        events = records(
+            EVENT, len(due), position=position, label=label, rank=rank, at=due.clip(rows["time"])
+        )[order]
+        stored = records(
+            STATE,
+            len(due),
+            label=known["label"],
+            rank=known["time"],
+            since=np.where(known["label"] == UNKNOWN, matures, known["since"]),
+            mature=position < mature_before,
+        )[order]
+        was, now, accepted = follow(events, stored, self._settings.labels.presumed)
+        ledger.label(events["position"][accepted], now[accepted])
         self._counts["labels joined"] += len(labels)
 
-        changed = was != now
+        changed = was["outcome"] != now["outcome"]
         at = order[changed]
         outcomes = Outcomes(
             before[at],
             due[at],
             rows["time"][at],
             rows["keys"][at],
-            was[changed],
-            was_since[changed],
-            now[changed],
+            was["outcome"][changed].astype(np.int64),
+            was["since"][changed],
+            now["outcome"][changed].astype(np.int64),
         )
-        was, now = np.where(was_mature, was, UNKNOWN), np.where(is_mature, now, UNKNOWN)
-        return outcomes, MatureChanges(
-            position[order][was != now], was[was != now], now[was != now]
-        )
+        old, new = (np.where(state["mature"], state["outcome"], UNKNOWN) for state in (was, now))
+        changed = old != new
+        return outcomes, MatureChanges(events["position"][changed], old[changed], new[changed])
 
     def state(self) -> dict[str, Any]:
         return {"early": self._early, "orphans": self._orphans, "newest": self._newest}
@@ -127,25 +128,3 @@ class Joiner:
         self._orphans = kept[-self._settings.limits.waiting_labels :]
         self._counts["labels expired"] += len(orphans) - len(kept)
         self._counts["labels evicted"] += len(kept) - len(self._orphans)
-
-
-@kernel
-def _fold(order: Array, events: Array, states: Array, default: int) -> Array:
-    """Follow each row through its events, which `order` groups by row."""
-    changes = np.zeros((len(events), 7), np.int64)
-    row = label = rank = since = mature = -1
-    for e in order:
-        if events[e, 0] != row:
-            row = events[e, 0]
-            label, rank, since, mature = states[e, 0], states[e, 1], states[e, 2], states[e, 3]
-        was = default if label == UNKNOWN and mature else label
-        changes[e, 0], changes[e, 2], changes[e, 4] = was, since, mature
-        if events[e, 1] == _MATURES:
-            mature = 1
-        elif events[e, 2] >= rank:
-            label, rank, changes[e, 6] = events[e, 1], events[e, 2], 1
-        now = default if label == UNKNOWN and mature else label
-        if now != was:
-            since = events[e, 3]
-        changes[e, 1], changes[e, 3], changes[e, 5] = now, since, mature
-    return changes

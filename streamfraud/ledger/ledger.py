@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from streamfraud.events import LEGITIMATE, UNKNOWN, Transactions
+from streamfraud.events import UNKNOWN, Transactions
 from streamfraud.ledger.log import Log
+from streamfraud.ledger.outcomes import outcome
 from streamfraud.ledger.segments import SegmentStore
 from streamfraud.primitives.compiled import Array
 from streamfraud.primitives.durations import NEVER
+from streamfraud.primitives.records import records
 from streamfraud.settings import Settings
 
 UNSCORED = -1
@@ -86,20 +88,22 @@ class Ledger:
                 break
         return np.arange(start, self.mature)
 
+    def label(self, positions: Array, states: Array) -> None:
+        """Keep what is now known of these rows."""
+        columns = {"time": states["rank"], "since": states["since"], "label": states["label"]}
+        self.labels.append(records(_JOINED, len(states), key=positions + 1, **columns))
+
     def label_of(self, positions: Array) -> Array:
         """Each row's latest label record, which says UNKNOWN if it has none."""
         at = self.labels.find((positions + 1).astype(np.uint64))
-        records = np.zeros(len(positions), _JOINED)
-        records["label"], records["time"] = UNKNOWN, NEVER
-        records[at >= 0] = self.labels.take(at[at >= 0])
-        return records
+        found = records(_JOINED, len(positions), label=UNKNOWN, time=NEVER)
+        found[at >= 0] = self.labels.take(at[at >= 0])
+        return found
 
     def outcome_of(self, positions: Array) -> Array:
         """The label, or what the lack of one means at the row's age."""
-        labels = self.label_of(positions)["label"]
-        if self._settings.labels.unlabelled == "legitimate":
-            labels[(labels == UNKNOWN) & (positions < self.mature)] = LEGITIMATE
-        return labels
+        label, presumed = self.label_of(positions)["label"], self._settings.labels.presumed
+        return np.asarray(outcome(label, positions < self.mature, presumed))
 
     def chunks(self, after: int) -> Iterator[tuple[int, Array]]:
         """The runs of rows, each with its first position, that hold any dated after this time."""

@@ -1,6 +1,8 @@
 """The daemon's window, race and forest as a river classifier."""
 
 from collections import deque
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,7 @@ from streamfraud.library.pickles import answer_to_old_names
 from streamfraud.scoring.model import Model
 from streamfraud.settings import Settings
 from streamfraud.training.job import Job
+from streamfraud.training.registry import Registry
 from streamfraud.training.window import Window
 
 answer_to_old_names()
@@ -54,8 +57,18 @@ class RiverClassifier(base.Classifier):  # type: ignore[misc]
         self._rows: deque[tuple[dict[Any, Any], bool]] = deque()
         self._seen = self._frauds = self._tried_at = self._tried_frauds = 0
         self._fields: _Fields = ([], [])
-        self._champion: Model | None = None
-        self._latest: Model | None = None
+        self._models = Registry()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """The first release kept the champion and the latest model, and no registry."""
+        for name in ("_champion", "_latest"):
+            if model := state.pop(name, None):
+                state.setdefault("_models", Registry()).add(model)
+        self.__dict__.update({"_models": Registry()} | state)
+
+    @property
+    def _champion(self) -> Model | None:
+        return self._models.champion()
 
     @property
     def strategy(self) -> str | None:
@@ -93,28 +106,17 @@ class RiverClassifier(base.Classifier):  # type: ignore[misc]
         fields, count = ([name for name in names if name not in nominal], nominal), len(records)
         time, keys = self._seen - np.arange(count)[::-1], np.zeros((count, len(nominal)), np.uint64)
         window = Window(_rows(records, fields), time, np.array(labels), np.ones(count), keys)
-        last = self._latest.card if self._latest else None
+        last = self._models.latest
         race = (
             not last
             or self._seen - last.raced_at >= self.race_every
             or self._frauds >= 4 * last.raced_frauds
         )
-        champion = self._champion if fields == self._fields else None
-        job = Job(
-            self._settings(fields),
-            last.id + 1 if last else 1,
-            self._seen,
-            "schedule",
-            race,
-            champion,
-            last,
-        )
-        try:
-            self._latest = job.train(window)
-        except UntrainableError:
-            return
-        if self._latest.card.gate.passed:
-            self._champion, self._fields = self._latest, fields
+        job = Job.after(self._models, self._settings(fields), self._seen, "schedule", race)
+        with suppress(UntrainableError):
+            job = job if fields == self._fields else replace(job, champion=None)
+            self._models.add(model := job.train(window))
+            self._fields = fields if model is self._champion else self._fields
 
     def _settings(self, fields: _Fields) -> Settings:
         numeric, nominal = ([repr(name) for name in names] for names in fields)

@@ -8,6 +8,7 @@ import numpy as np
 from streamfraud.events import FRAUD, LEGITIMATE
 from streamfraud.primitives.compiled import Array
 from streamfraud.primitives.durations import DAY, HOUR, SECOND
+from streamfraud.scoring.curve import f_measure
 from streamfraud.settings import Settings
 
 _BUCKETS = 24
@@ -32,7 +33,8 @@ class Confusion:
 
     @property
     def f_measure(self) -> float:
-        return _ratio(2 * self.caught, 2 * self.caught + self.false_alerts + self.missed)
+        caught = self.caught
+        return float(f_measure(caught, caught + self.false_alerts, caught + self.missed))
 
 
 def _ratio(above: float, below: float) -> float:

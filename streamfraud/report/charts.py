@@ -15,6 +15,7 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator, PercentFo
 
 from streamfraud.primitives.compiled import Array
 from streamfraud.primitives.durations import DAY, SECOND, parse_duration
+from streamfraud.scoring.curve import f_measure
 
 Summary = dict[str, Any]
 
@@ -66,8 +67,8 @@ def timeline(summary: Summary, wide: bool) -> Figure:
     figure, axes = _plot(_WHOLE if wide else _HALF, 3.9, left=1.0, below=0.35)
     axes.plot(middles, _ratio(caught, alerts), color=AMBER, lw=1, label="Precision")
     axes.plot(middles, _ratio(caught, frauds), color=TEAL, lw=1, ls=(0, (4, 2)), label="Recall")
-    f_measure = _ratio(2 * caught, frauds + alerts)
-    axes.plot(middles, f_measure, "o-", color=BLUE, ms=3.5, lw=2.2, label="F-measure")
+    both = f_measure(caught, alerts, frauds)
+    axes.plot(middles, both, "o-", color=BLUE, ms=3.5, lw=2.2, label="F-measure")
     lanes = [
         ("Promotion", "^", INK, [m["trained_at"] for m in summary["models"] if m["promoted"]]),
         ("Race", "s", GREY, [race["time"] for race in summary["races"]]),

@@ -17,8 +17,9 @@ from streamfraud.drivers.backtest import backtest
 from streamfraud.engine.engine import Engine
 from streamfraud.engine.ports import Position
 from streamfraud.errors import UntrainableError
-from streamfraud.events import DECISION, LABEL, LEGITIMATE, UNKNOWN, Transactions, keyed
+from streamfraud.events import DECISION, LABEL, UNKNOWN, Transactions, keyed
 from streamfraud.intake.intake import Intake
+from streamfraud.ledger.outcomes import outcome
 from streamfraud.primitives.compiled import Array
 from streamfraud.primitives.durations import NEVER
 from streamfraud.primitives.hashing import hash_ids
@@ -134,12 +135,12 @@ class _Truth:
         order = np.argsort(facts["key"], stable=True)
         labels = labels[np.lexsort((labels["time"], labels["key"]))]
         fact_keys, label_keys = facts["key"][order], labels["key"].copy()
-        default = LEGITIMATE if self._settings.labels.unlabelled == "legitimate" else UNKNOWN
         for batch in pq.ParquetFile(scores).iter_batches():
             keys = hash_ids(batch["id"])
             label = labels[label_keys.searchsorted(keys, "right") - 1]
-            outcome = np.where(label["key"] == keys, label["label"], default)
+            given = np.where(label["key"] == keys, label["label"], UNKNOWN)
+            truth = outcome(given, True, self._settings.labels.presumed)
             if labelled_until is not None:
-                outcome[batch["time"].cast(pa.int64()).to_numpy() > labelled_until] = UNKNOWN
+                truth[batch["time"].cast(pa.int64()).to_numpy() > labelled_until] = UNKNOWN
             own = facts[order[fact_keys.searchsorted(keys)]]
-            yield pa.table(batch), outcome, {name: own[name] for name, _ in self._facts}
+            yield pa.table(batch), truth, {name: own[name] for name, _ in self._facts}

@@ -1,10 +1,21 @@
 """Weighted counts of what each threshold would catch, and the measures that follow from them."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from streamfraud.primitives.compiled import Array
+
+
+def f_measure(caught: Any, alerts: Any, frauds: Any, beta: float = 1.0) -> Any:
+    """NaN where there is neither a fraud nor an alert.
+
+    >>> float(f_measure(caught=3, alerts=4, frauds=8))
+    0.5
+    """
+    with np.errstate(invalid="ignore"):
+        return np.divide((1 + beta**2) * caught, beta**2 * frauds + alerts)
 
 
 @dataclass(frozen=True)
@@ -37,7 +48,7 @@ class Curve:
         return np.asarray(self.caught / np.maximum(self.alerts, 1e-300))
 
     def f_measure(self, beta: float) -> Array:
-        return np.asarray((1 + beta**2) * self.caught / (beta**2 * self.caught[-1] + self.alerts))
+        return np.asarray(f_measure(self.caught, self.alerts, self.caught[-1], beta))
 
     def average_precision(self) -> float:
         return float(np.diff(self.caught, prepend=0) @ self.precision / self.caught[-1])

@@ -109,6 +109,11 @@ class Labels(Section):
     fraud: str | None = None
     time: str | None = None
 
+    @property
+    def presumed(self) -> bool:
+        """Whether a mature row without a label is presumed legitimate."""
+        return self.unlabelled == "legitimate"
+
     @model_validator(mode="before")
     @classmethod
     def _one_implies_the_other(cls, given: Any) -> Any:

@@ -15,13 +15,14 @@ from streamfraud.primitives.compiled import Array
 from streamfraud.primitives.durations import DAY
 from streamfraud.scoring.calibration import Calibration
 from streamfraud.scoring.card import Card, Gate, Heat, Recipe
-from streamfraud.scoring.curve import Curve
+from streamfraud.scoring.curve import Curve, f_measure
 from streamfraud.scoring.encoding import Encoding
 from streamfraud.scoring.model import Model
 from streamfraud.scoring.policy import choose_threshold, plan_budget
 from streamfraud.settings import Settings
 from streamfraud.training.fitting import Fitted, Prepared, recent_part
 from streamfraud.training.gate import judge
+from streamfraud.training.registry import Registry
 from streamfraud.training.window import Window, immature_window, mature_window
 
 _HELD_OUT_SHARE = 0.25
@@ -39,6 +40,10 @@ class Job:
     race: bool
     champion: Model | None
     latest: Card | None
+
+    @classmethod
+    def after(cls, models: Registry, settings: Settings, now: int, cause: str, race: bool) -> "Job":
+        return cls(settings, models.next_id, now, cause, race, models.champion(), models.latest)
 
     def run(self, ledger: Ledger) -> Model:
         settings = self.settings
@@ -172,6 +177,6 @@ def _figures(window: Window, scores: Array, alerts: Array) -> dict[str, float]:
     return {
         "frauds": frauds,
         "ap": Curve.of(scores, window.fraud, window.weight).average_precision(),
-        "f_measure": 2 * caught / (frauds + raised),
+        "f_measure": float(f_measure(caught, raised, frauds)),
         "alert_rate": raised / float(window.weight.sum()),
     }

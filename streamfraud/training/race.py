@@ -14,7 +14,7 @@ from streamfraud.primitives.durations import DAY
 from streamfraud.racing.blocks import time_blocks
 from streamfraud.racing.frace import frace
 from streamfraud.scoring.card import Heat, Line, Recipe
-from streamfraud.scoring.curve import Curve
+from streamfraud.scoring.curve import Curve, f_measure
 from streamfraud.settings import Settings
 from streamfraud.training.fitting import Prepared, recent_part
 from streamfraud.training.window import Window
@@ -86,9 +86,7 @@ class Blocks:
         beta = 1.0 if metric == "f1" else alerts.beta
         curve = Curve.of(earlier, window.fraud[past], window.weight[past])
         alert = scores >= curve.threshold(curve.f_measure(beta).argmax())
-        return float(
-            (1 + beta**2) * (alert & fraud).sum() / (beta**2 * fraud.sum() + weight @ alert)
-        )
+        return float(f_measure((alert & fraud).sum(), weight @ alert, fraud.sum(), beta))
 
     def _predict(self, recipe: Recipe, block: int) -> Array:
         if (recipe, block) not in self._predictions:

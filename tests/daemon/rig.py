@@ -9,7 +9,7 @@ import pyarrow as pa
 from streamfraud.drivers.daemon import Daemon
 from streamfraud.drivers.ordering import Ordering, Partition
 from streamfraud.engine.ports import Stream
-from streamfraud.errors import UntrainableError
+from streamfraud.engine.retraining import InlineTrainer
 from streamfraud.primitives.hashing import hash_ids
 from streamfraud_connectors.kafka.inbox import Inbox
 from streamfraud_connectors.kafka.reader import Reader
@@ -22,23 +22,6 @@ _QUIET_POLLS = 30  # More than the patience for a stalled partition.
 
 class Killed(BaseException):
     """Unwinds the daemon without letting it checkpoint."""
-
-
-class InlineTrainer:
-    busy = False
-
-    def __init__(self):
-        self._result = None
-
-    def start(self, job, ledger):
-        try:
-            self._result = job.run(ledger)
-        except UntrainableError as error:
-            self._result = error
-
-    def result(self):
-        result, self._result = self._result, None
-        return result
 
 
 class Rig(Stream):

@@ -13,8 +13,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamfraud.errors import UserError
-from streamfraud.events import LABELS, LEGITIMATE, UNKNOWN
+from streamfraud.events import LABELS, UNKNOWN
 from streamfraud.intake.intake import Intake, Problems
+from streamfraud.ledger.outcomes import outcome
 from streamfraud.primitives.durations import DAY, NEVER, SECOND
 from streamfraud.settings import Settings
 from streamfraud.settings.data import Schema
@@ -118,7 +119,7 @@ def _with_labels(
     """A label with no time of its own becomes known `labels.delay` after its transaction."""
     is_timed = given["time"].to_numpy() != NEVER
     timed, untimed = given.filter(is_timed).sort_by("time"), given.filter(~is_timed)[::-1]
-    silent = [UNKNOWN, LEGITIMATE] if settings.labels.unlabelled == "legitimate" else [UNKNOWN]
+    silent = [UNKNOWN, outcome(UNKNOWN, True, settings.labels.presumed)]  # These go without saying.
     left = buffer.rows
     for table in buffer.in_time_order():
         verdicts, times = table[_LABEL], table[settings.fields.time].cast(pa.int64())

@@ -8,29 +8,24 @@ import msgspec
 from streamfraud.errors import CorruptError, UserError
 from streamfraud.scoring.card import Card
 from streamfraud.scoring.model import Model
+from streamfraud.training.registry import Registry
 from streamfraud_connectors.workspace import archive
 
 log = logging.getLogger(__name__)
 
 
-class ModelFolder:
+class ModelFolder(Registry):
     """The champion follows from the files alone, so a crash cannot leave it half changed."""
 
     def __init__(self, folder: Path) -> None:
+        super().__init__()
         self._folder, self._pin = folder, folder / "pin"
-        self._loaded: Model | None = None
-        self.cards: dict[int, Card] = {}
-        self.next_id = 1
         for path in sorted(folder.glob("[0-9]*.npz")):
             self.next_id = max(self.next_id, int(path.stem) + 1)
             try:
                 self.cards[int(path.stem)] = msgspec.convert(archive.load(path, "card"), Card)
             except (CorruptError, msgspec.ValidationError) as error:
                 log.error("passing over a damaged model", extra={"cause": str(error)})
-
-    @property
-    def latest(self) -> Card | None:
-        return self.cards[max(self.cards)] if self.cards else None
 
     @property
     def pinned(self) -> int | None:
@@ -40,16 +35,10 @@ class ModelFolder:
             return None
         return int(text) if text.isdigit() else None
 
-    @property
-    def champion_id(self) -> int | None:
-        if (pinned := self.pinned) in self.cards:
-            return pinned
-        return max((id for id, card in self.cards.items() if card.gate.passed), default=None)
-
     def add(self, model: Model) -> None:
         with archive.atomic(self._path(model.card.id)) as file:
             file.write(archive.dumps(model.state()))
-        self.cards[model.card.id], self.next_id = model.card, model.card.id + 1
+        super().add(model)
 
     def load(self, id: int) -> Model:
         if not 0 < id < 10**12 or not self._path(id).exists():

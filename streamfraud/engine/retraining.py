@@ -1,0 +1,55 @@
+"""The loop that both drivers run beside scoring: start a job, keep its model, and promote."""
+
+from streamfraud.engine.engine import Engine
+from streamfraud.engine.ports import Trainer
+from streamfraud.errors import UntrainableError
+from streamfraud.ledger.ledger import Ledger
+from streamfraud.scoring.model import Model
+from streamfraud.training.job import Job
+from streamfraud.training.registry import Registry
+
+
+class InlineTrainer:
+    """Each job has ended by the time that `start` returns."""
+
+    busy = False
+
+    def __init__(self) -> None:
+        self._result: Model | Exception | None = None
+
+    def start(self, job: Job, ledger: Ledger) -> None:
+        try:
+            self._result = job.run(ledger)
+        except UntrainableError as error:
+            self._result = error
+
+    def result(self) -> Model | Exception | None:
+        result, self._result = self._result, None
+        return result
+
+
+class Retraining:
+    def __init__(self, engine: Engine, models: Registry, trainer: Trainer) -> None:
+        self._engine, self._models, self._trainer = engine, models, trainer
+
+    def start(self) -> Job | None:
+        """The job that was started, if one was due."""
+        learner = self._engine.learner
+        if self._trainer.busy or not (job := learner.due(self._models)):
+            return None
+        self._trainer.start(job, learner.ledger)
+        return job
+
+    def collect(self) -> Model | Exception | None:
+        """What a job came to, once, when it has ended."""
+        if isinstance(result := self._trainer.result(), Model):
+            self._models.add(result)
+        return result
+
+    def promote(self) -> Model | None:
+        """Have the champion score from now on. Returns it if that is a change."""
+        champion = self._models.champion()
+        if not champion or champion is self._engine.scorer.champion:
+            return None
+        self._engine.promote(champion)
+        return champion

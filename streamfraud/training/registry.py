@@ -1,0 +1,37 @@
+"""The models trained so far, and the rule that picks the champion among them."""
+
+from streamfraud.scoring.card import Card
+from streamfraud.scoring.model import Model
+
+
+class Registry:
+    """This one is in memory, and keeps no model but the champion."""
+
+    def __init__(self) -> None:
+        self.cards: dict[int, Card] = {}
+        self.next_id = 1
+        self._loaded: Model | None = None
+
+    @property
+    def latest(self) -> Card | None:
+        """The last model trained, whether or not it became the champion."""
+        return self.cards[max(self.cards)] if self.cards else None
+
+    @property
+    def pinned(self) -> int | None:
+        return None
+
+    @property
+    def champion_id(self) -> int | None:
+        """The pinned model, or else the newest that passed the gate."""
+        if (pinned := self.pinned) in self.cards:
+            return pinned
+        return max((id for id, card in self.cards.items() if card.gate.passed), default=None)
+
+    def add(self, model: Model) -> None:
+        self.cards[model.card.id], self.next_id = model.card, model.card.id + 1
+        if model.card.id == self.champion_id:
+            self._loaded = model
+
+    def champion(self) -> Model | None:
+        return self._loaded
