@@ -18,6 +18,7 @@ from streamfraud.primitives.durations import NEVER, SECOND
 from streamfraud.scoring.model import Model
 from streamfraud.settings import Settings
 from streamfraud.training.registry import Registry
+from streamfraud_connectors.vitals import CAUSES, Vitals
 
 _TOTALS = {
     "decisions": "Decisions committed",
@@ -31,6 +32,7 @@ _TOTALS = {
     "labels evicted": "Labels dropped at limits.waiting_labels",
     "keys evicted": "Entities, pairs or nominal values dropped at their limit",
 }
+_FATES = ("decisions", "dead letters", "duplicates", "tombstones")
 _TRAININGS = ("passed", "rejected", "skipped", "failed")
 
 
@@ -60,7 +62,9 @@ class Exporter:
     ) -> None:
         self._settings, self._models, self._scoring = settings, models, scoring
         self._families: list[Metric] = []
-        self._beat_s, self._ready = time.monotonic(), False
+        # No step waits longer than a few of Kafka's timeouts, so a longer silence is a hang.
+        self.vitals = Vitals(hang_s=6 * settings.kafka.timeout / SECOND)
+        self._obstacles: Mapping[str, str] = {}
         self._trainings = Counter(dict.fromkeys(_TRAININGS, 0))
         self._races, self._seconds = 0, dict[str, float]()
         seconds = [0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60, 600]
@@ -68,16 +72,10 @@ class Exporter:
         self._scores = _Histogram("score", "Scores", [0.001, 0.01, 0.05, 0.1, 0.25, 0.5, 0.75, 0.9])
 
     def beat(self, ready: bool) -> None:
-        self._beat_s, self._ready = time.monotonic(), ready
+        self.vitals.beat(ready)
 
-    @property
-    def alive(self) -> bool:
-        """No step waits longer than a few of Kafka's timeouts, so a longer silence is a hang."""
-        return time.monotonic() - self._beat_s < 6 * self._settings.kafka.timeout / SECOND
-
-    @property
-    def ready(self) -> bool:
-        return self._ready and time.monotonic() - self._beat_s < 5
+    def obstructed(self, obstacles: Mapping[str, str]) -> None:
+        self._obstacles = obstacles
 
     def served(self, decisions: pa.Table, produced_ms: Array) -> None:
         self._latency.observe((time.time() - produced_ms / 1000).clip(0))
@@ -91,6 +89,10 @@ class Exporter:
 
     def publish(self, engine: Engine, totals: dict[str, int], lag: dict[str, int]) -> None:
         sizes = {name: len(table) for name, table in engine.scorer.tables.items()}
+        waiting = [count for topic, count in lag.items() if topic != self._settings.kafka.labels]
+        work = sum(totals.get(fate, 0) for fate in _FATES)
+        self.vitals.progress(work, idle=bool(waiting) and not any(waiting))
+        self._note_obstacles(totals, engine.scorer.champion)
         if not self._scoring:
             totals = totals | dict.fromkeys(["decisions", "alerts", "duplicates"], 0)
         self._families = [
@@ -110,13 +112,32 @@ class Exporter:
         sizes: dict[str, int],
         totals: dict[str, int],
         lag: dict[str, int],
+        horizon: int | None,
     ) -> None:
-        self._families = [*_traffic(totals, lag), *self._serving(champion, sizes)]
+        self._note_obstacles(totals, champion)
+        self._families = [*_traffic(totals, lag), *self._serving(champion, sizes, horizon)]
 
     def collect(self) -> list[Metric]:
-        return [_gauge("ready", "1 while transactions are decided", self.ready), *self._families]
+        vitals = self.vitals
+        obstacles = {cause: cause in vitals.obstacles for cause in CAUSES}
+        return [
+            _gauge("ready", "1 while transactions are decided", vitals.ready),
+            _gauge("stalled_seconds", "Since it made progress or was idle", vitals.stalled_s),
+            _gauge("obstacle", "1 while this hinders scoring", obstacles, "cause"),
+            *self._families,
+        ]
 
-    def _serving(self, champion: Model | None, sizes: dict[str, int]) -> Iterator[Metric]:
+    def _note_obstacles(self, totals: dict[str, int], champion: Model | None) -> None:
+        found = self.vitals.scoring(totals, champion is not None) if self._scoring else {}
+        self.vitals.obstructed({**self._obstacles, **found})
+
+    def _serving(
+        self, champion: Model | None, sizes: dict[str, int], horizon: int | None = None
+    ) -> Iterator[Metric]:
+        wanted = self._settings.limits.duplicate_horizon
+        horizons = {"configured": wanted, "actual": wanted if horizon is None else horizon}
+        seconds = {kind: span / SECOND for kind, span in horizons.items()}
+        yield _gauge("duplicate_horizon_seconds", "How long a repeat is caught", seconds, "kind")
         yield self._latency.family()
         yield self._scores.family()
         yield _gauge("state_keys", "Keys held in memory", sizes, "table")

@@ -1,5 +1,6 @@
 """`streamfraud check`."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 from streamfraud.cli.logs import start_logging
@@ -12,7 +13,10 @@ from streamfraud_connectors.kafka.clients import Clients
 from streamfraud_connectors.kafka.fleet.manifest import read_fleet_manifest
 from streamfraud_connectors.kafka.fleet.topics import is_present
 from streamfraud_connectors.kafka.survey import Finding, survey
+from streamfraud_connectors.kafka.topics import Limits
 from streamfraud_connectors.workspace.folder import check_compatible
+
+_LEAST_MESSAGE_BYTES = 2048  # A decision with its reasons, or a dead letter's headers.
 
 
 def check(config: Path, sample: int, as_json: bool) -> None:
@@ -70,17 +74,33 @@ def _problem(finding: Finding) -> str | None:
         return f"this user may not {finding.denied} {finding.topic}"
     if finding.role == "transactions" and finding.partitions is None:
         return f"the topic {finding.topic} (kafka.transactions) does not exist"
+    size = finding.limits.message_bytes
+    if finding.role in ("scores", "dead_letters") and size < _LEAST_MESSAGE_BYTES:
+        return f"{finding.topic} has max.message.bytes={size}; it needs {_LEAST_MESSAGE_BYTES}"
     if 0 < finding.rejected == finding.sampled - finding.tombstones:
         cause = finding.rejections[0].reason
         return f"every record sampled from {finding.topic} would be rejected: {cause}"
     return None
 
 
+def _topic_warnings(finding: Finding) -> Iterator[str]:
+    topic, limits = finding.topic, finding.limits
+    if finding.held_back:
+        yield f"{finding.held_back:,} records of {topic} wait behind a producer's open transaction"
+    if finding.role == "dead_letters" and limits.message_bytes < Limits().message_bytes:
+        yield f"{topic} has max.message.bytes={limits.message_bytes}; dead letters are cut to fit"
+    if finding.role == "dead_letters" and limits.compacted:
+        yield f"{topic} is compacted, so dead letters are keyed by their origin"
+    if finding.role in ("transactions", "labels") and limits.compacted:
+        yield f"{topic} is compacted, so Kafka may drop records before they are read"
+
+
 def _warnings(finding: Finding) -> list[str]:
     topic = finding.topic
     if finding.partitions is None:
-        return [f"{topic} does not exist; `run` would create it with the broker's defaults"]
+        return [f"{topic} does not exist; `run` creates it only at its first start"]
     return [
+        *_topic_warnings(finding),
         *(
             f"{r.records:,} of {topic} would be rejected, as at partition {r.partition},"
             f" offset {r.offset}: {r.reason}"

@@ -8,6 +8,12 @@ import typer
 from streamfraud.cli.flags import history, live, showing, tables
 from streamfraud.errors import FatalError, UserError
 
+# A supervisor does not restart on code 2, so any other OSError, which may pass, gives 1.
+_WRONG_PATH = (
+    *(errno.ENOENT, errno.EACCES, errno.EPERM, errno.EROFS, errno.EEXIST),
+    *(errno.EISDIR, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG),
+)
+
 app = typer.Typer(
     help="Streaming fraud detection with raced class balancing and Hellinger trees.",
     no_args_is_help=True,
@@ -28,7 +34,7 @@ def main() -> None:
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             _stop(f"The disk is full ({error}). Nothing committed is lost: make room and rerun.", 1)
-        _stop(str(error), 2)
+        _stop(str(error), 2 if error.errno in (*_WRONG_PATH, None) else 1)
 
 
 def _stop(message: str, code: int) -> None:

@@ -10,7 +10,8 @@ from threading import Event
 from streamfraud.cli.logs import start_logging
 from streamfraud.drivers.daemon import Daemon
 from streamfraud.drivers.warmup import warm_up
-from streamfraud.engine.ports import Stream
+from streamfraud.engine.ports import DeniedError, Stream
+from streamfraud.errors import FatalError
 from streamfraud_connectors.config import Secrets, read_settings
 from streamfraud_connectors.http.endpoints import serve
 from streamfraud_connectors.kafka.clients import Clients
@@ -30,6 +31,13 @@ _OBJECTS_PER_COLLECTION = 500_000
 
 
 def run(config: Path, role: str, port: int | None, accept_gap: bool, stop: Event) -> None:
+    try:
+        _run(config, role, port, accept_gap, stop)
+    except DeniedError as error:  # It may pass, and a restart reads a rotated password.
+        raise FatalError(str(error)) from None
+
+
+def _run(config: Path, role: str, port: int | None, accept_gap: bool, stop: Event) -> None:
     start_logging()
     settings, secrets = read_settings(config), Secrets()
     if not (secret := secrets.reveal("secret")) and settings.fields.entities:
@@ -60,13 +68,16 @@ def run(config: Path, role: str, port: int | None, accept_gap: bool, stop: Event
         with for_learner(path, settings, secret) as workspace:
 
             def connect() -> Stream:
-                hand_over(
-                    workspace, secret, read_fleet_manifest(settings, clients, secret).seeded_rows
-                )
+                fleet = read_fleet_manifest(settings, clients, secret)
+                hand_over(workspace, secret, fleet.seeded_rows, accept_gap)
                 return LearnerStream(settings, clients, reader, owner)
 
             learn(workspace, connect)
     else:
         with for_daemon(path, settings, secret) as workspace:
-            learn(workspace, lambda: KafkaStream(settings, clients, reader, owner))
+
+            def is_new() -> bool:
+                return not workspace.checkpoints.positions()[-1].offsets
+
+            learn(workspace, lambda: KafkaStream(settings, clients, reader, owner, is_new))
     log.info("stopped")

@@ -12,15 +12,18 @@ from streamfraud_connectors.kafka.fleet.setup import set_up
 from streamfraud_connectors.kafka.fleet.topics import FleetTopics
 
 _RETRY_S = 0.5
+_NO_CHAMPION = "no champion: scores are null until the learner has trained one"
 
 
-def topics(config: Path) -> None:
+def topics(config: Path, accept_gap: bool) -> None:
     settings, secrets = read_settings(config), Secrets()
     clients = Clients(settings.kafka, secrets)
     deadline_s = time.monotonic() + clients.timeout_ms / 1000
     while True:
         try:
-            made, manifest = set_up(settings, clients, secrets.reveal("secret"))
+            made, manifest, champion = set_up(
+                settings, clients, secrets.reveal("secret"), accept_gap
+            )
             break
         except StreamError as error:  # A new broker takes a moment to choose its coordinators.
             if time.monotonic() > deadline_s:
@@ -37,6 +40,8 @@ def topics(config: Path) -> None:
         results.print("\nThe fleet was already set up.")
     elif manifest.seeded_rows:
         path = spell(settings.workspace.path)
-        results.print(f"\nSeeded the fleet from {path}. Give that workspace to the learner.")
+        model = f"model {champion.card.id} as its champion" if champion else _NO_CHAMPION
+        results.print(f"\nSeeded the fleet from {path}, with {model}.")
+        results.print("Give that workspace to the learner.")
     else:
         results.print("\nThe fleet is set up, with no history: there was no workspace to seed it.")

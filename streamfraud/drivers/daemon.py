@@ -2,9 +2,8 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import closing
-from dataclasses import replace
 from threading import Event
 from typing import Protocol
 
@@ -15,6 +14,7 @@ from streamfraud.drivers.resuming import recover
 from streamfraud.drivers.supervising import Supervisor
 from streamfraud.engine.engine import Engine
 from streamfraud.engine.ports import (
+    Position,
     Store,
     Stream,
     Trainer,
@@ -31,6 +31,9 @@ class Observer(Protocol):
         """The loop is turning. `ready` says whether a transaction would now be decided."""
 
     def served(self, decisions: pa.Table, produced_ms: Array) -> None: ...
+
+    def obstructed(self, obstacles: Mapping[str, str]) -> None:
+        """What now keeps records waiting, by cause."""
 
     def trained(self, outcome: str, seconds: float, raced: bool) -> None: ...
 
@@ -62,7 +65,9 @@ class Daemon:
         self._sessions.run(session, stop)
 
     def _serve(self, stream: Stream, stop: Event) -> None:
-        engine, position = recover(stream, self._store, self._accept_gap)
+        engine, position, replayed = recover(stream, self._store, self._accept_gap)
+        champion = engine.scorer.champion
+        self._sessions.ready(replayed=replayed, model=champion and champion.card.id)
         self._accept_gap = False
         learner, chores_at_s, rested_at_s = engine.learner, 0.0, 0.0
         while not stop.is_set():
@@ -70,6 +75,9 @@ class Daemon:
                 self._supervisor.turn(engine)
                 if champion := engine.scorer.champion:
                     stream.share(champion)
+                if stream.reachable and stream.lag and not any(stream.lag.values()):
+                    self._sessions.succeeded()
+                self._observer.obstructed(stream.obstacles)
                 self._observer.publish(engine, position.totals, stream.lag)
                 chores_at_s = time.monotonic() + _CHORES_EVERY_S
             self._observer.beat(stream.reachable)
@@ -77,7 +85,8 @@ class Daemon:
                 continue
             served = engine.step(delivery.step, delivery.served)
             totals = Counter(position.totals) + delivery.counts + engine.take_counts()
-            position = replace(position, offsets=delivery.offsets, totals=dict(totals))
+            serial = None if stream.serial is None else stream.serial + 1
+            position = Position(delivery.offsets, position.topic_ids, dict(totals), serial)
             self._store.journal(delivery.step, served, position)
             stream.commit(delivery, served, engine.outcomes)
             self._sessions.succeeded()

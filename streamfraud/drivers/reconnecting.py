@@ -5,17 +5,22 @@ import time
 from collections.abc import Callable
 from threading import Event
 
-from streamfraud.engine.ports import StreamError
+from streamfraud.engine.ports import RefusedError, StreamError
+from streamfraud.errors import FatalError
 
 log = logging.getLogger(__name__)
 
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.5, 15.0
 _BEAT_EVERY_S = 0.2
+_MOST_REFUSALS = 5  # Each session reads the topics' settings anew, so the first few may be cured.
 
 
 class Reconnecting:
+    """However many sessions a failure takes, the log has each of its causes once."""
+
     def __init__(self, beat: Callable[[bool], None]) -> None:
         self._beat, self._pause_s = beat, _FIRST_PAUSE_S
+        self._causes, self._refusals, self._announced = set[str](), 0, False
 
     def run(self, session: Callable[[], None], stop: Event) -> None:
         """Each session starts from what Kafka has committed, as memory may be ahead of that."""
@@ -24,12 +29,33 @@ class Reconnecting:
             try:
                 session()
             except StreamError as error:
-                log.warning("reconnecting", extra={"cause": str(error), "in_s": self._pause_s})
+                self._failed(error)
                 until_s = time.monotonic() + self._pause_s
                 while time.monotonic() < until_s and not stop.is_set():
                     self._beat(False)
                     stop.wait(_BEAT_EVERY_S)
                 self._pause_s = min(2 * self._pause_s, _LONGEST_PAUSE_S)
 
+    def ready(self, **facts: object) -> None:
+        if not (self._announced and self._causes):
+            log.info("ready", extra=facts)
+        self._announced = True
+
     def succeeded(self) -> None:
-        self._pause_s = _FIRST_PAUSE_S
+        """A batch was committed, or none waits."""
+        if self._causes:
+            log.info("recovered")
+        self._pause_s, self._causes, self._refusals = _FIRST_PAUSE_S, set(), 0
+        self._announced = False
+
+    def _failed(self, error: StreamError) -> None:
+        self._refusals += isinstance(error, RefusedError)
+        if self._refusals >= _MOST_REFUSALS:
+            raise FatalError(
+                f"Retrying cannot cure this: {error}. Nothing is lost. `streamfraud check` reads"
+                " the topics' settings; mend them and start again."
+            )
+        # Clients quote ports, ids and durations, which differ from one attempt to the next.
+        if (cause := "".join(filter(str.isalpha, str(error)))) not in self._causes:
+            self._causes.add(cause)
+            log.warning("reconnecting", extra={"cause": str(error), "in_s": self._pause_s})

@@ -1,12 +1,14 @@
 """What the two drivers need of the outside. `streamfraud_connectors` provides it."""
 
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Protocol
 
 import pyarrow as pa
 
 from streamfraud.engine.engine import Engine
+from streamfraud.errors import UserError
 from streamfraud.events import Outcomes, Step
 from streamfraud.ledger.ledger import Ledger
 from streamfraud.primitives.compiled import Array
@@ -18,11 +20,15 @@ Offsets = dict[str, int]  # The next offset to read, by "topic/partition".
 
 @dataclass(frozen=True)
 class Position:
-    """How far the input has been read, in which incarnation of each topic, and what it held."""
+    """How far the input has been read, in which incarnation of each topic, and what it held.
+
+    `serial` is the batch's number, where the stream keeps count.
+    """
 
     offsets: Offsets = field(default_factory=dict)
     topic_ids: dict[str, str] = field(default_factory=dict)
     totals: dict[str, int] = field(default_factory=dict)
+    serial: int | None = None
 
 
 class Store(Protocol):
@@ -76,12 +82,26 @@ class StreamError(Exception):
     """The broker is away, or a transaction's fate is unknown. Reconnect and recover."""
 
 
+class RefusedError(StreamError):
+    """A record cannot be written or read as it is. Only a change in its topic can cure that."""
+
+
+class DeniedError(UserError):
+    """The broker refuses this login, certificate or access."""
+
+
 class Stream(Protocol):
-    """One connection. After a `StreamError` it is good only for closing."""
+    """One connection. After a `StreamError` it is good only for closing.
+
+    `obstacles` says, by cause, why records wait. `serial` counts the commits of a stream that has
+    output even for a batch that moves no offset.
+    """
 
     topic_ids: dict[str, str]
     lag: dict[str, int]
     reachable: bool
+    obstacles: Mapping[str, str] = {}
+    serial: int | None = None
 
     def committed(self) -> Offsets: ...
 

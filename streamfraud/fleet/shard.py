@@ -27,10 +27,20 @@ class Shard:
         self.stage, self.offset, self.clock, self._duplicates = stage, 0, NEVER, 0
         self._history = None if stage.history is None else history_stages(settings)[stage.history]
         self._horizon, self._waiting = settings.limits.duplicate_horizon, list[pa.Table]()
+        self._ids_since, self._ids_evicted = NEVER, 0
         self.tables = dict(self._history.tables) if self._history else {}
         if stage.number == 0:
             limit = 4 * settings.limits.entities
             self.tables[RECENT_IDS] = KeyedState(np.empty((0, 0)), 1, self._horizon, limit)
+
+    @property
+    def duplicate_horizon(self) -> int:
+        """For how long a repeat is caught. It is less than configured once ids are evicted."""
+        return (
+            min(self._horizon, self.clock - self._ids_since)
+            if self._ids_since != NEVER
+            else self._horizon
+        )
 
     def advance(self, values: Sequence[bytes | None], offset: int) -> StageBatch | None:
         """Fold in the records before `offset`. Returns their transactions, with our columns."""
@@ -64,6 +74,7 @@ class Shard:
     def take_counts(self) -> Counter[str]:
         """What has been dropped or evicted since the last call."""
         counts, self._duplicates = Counter(duplicates=self._duplicates), 0
+        counts["keys evicted"], self._ids_evicted = self._ids_evicted, 0
         for table in self.tables.values():
             counts["keys evicted"] += table.take_evicted()
         return counts
@@ -71,10 +82,12 @@ class Shard:
     def state(self) -> dict[str, Any]:
         waiting = [pa.concat_tables(self._waiting).combine_chunks()] if self._waiting else []
         tables = {name: table.state() for name, table in self.tables.items()}
-        return {"offset": self.offset, "clock": self.clock, "waiting": waiting, "tables": tables}
+        times = {"clock": self.clock, "ids_since": self._ids_since}
+        return {"offset": self.offset, **times, "waiting": waiting, "tables": tables}
 
     def restore(self, state: dict[str, Any]) -> None:
         self.offset, self.clock, self._waiting = state["offset"], state["clock"], state["waiting"]
+        self._ids_since = state.get("ids_since", NEVER)
         for name, table in self.tables.items():
             table.restore(state["tables"][name])
 
@@ -99,4 +112,7 @@ class Shard:
         new[np.unique(slots, return_index=True)[1]] = True
         new &= seen.marks[slots, 0] < clock - self._horizon
         seen.marks[slots[new], 0] = clock[new]
+        if evicted := seen.take_evicted():
+            self._ids_evicted += evicted
+            self._ids_since = int(seen.marks[: len(seen), 0].min())
         return new

@@ -137,6 +137,9 @@ class _Observer:
     def served(self, decisions, produced_ms):
         pass
 
+    def obstructed(self, obstacles):
+        pass
+
     def trained(self, outcome, seconds, raced):
         self._rig.outcomes.append(outcome)
 

@@ -10,7 +10,7 @@ from typing import Any
 from prometheus_client import CollectorRegistry, ProcessCollector
 from prometheus_client.exposition import choose_encoder
 
-from streamfraud.errors import UserError
+from streamfraud.errors import FatalError, UserError
 from streamfraud_connectors.prometheus import Exporter
 
 
@@ -25,7 +25,7 @@ def serve(exporter: Exporter, host: str, port: int, spare: int = 0) -> Threading
 
         def do_GET(self) -> None:
             path, kind = self.path.partition("?")[0], "text/plain"
-            checks = {"/healthz": exporter.alive, "/readyz": exporter.ready}
+            checks = {"/healthz": exporter.vitals.alive, "/readyz": exporter.vitals.ready}
             if path == "/metrics":
                 encode, kind = choose_encoder(self.headers.get("Accept", ""))
                 status, body = 200, encode(registry)
@@ -56,9 +56,10 @@ def serve(exporter: Exporter, host: str, port: int, spare: int = 0) -> Threading
             break
         except OSError as error:
             if error.errno != errno.EADDRINUSE or not spare or port == 65535:
-                raise UserError(
-                    f"cannot serve metrics on {host}:{port}: {error.strerror}"
-                ) from None
+                # A port may come free, and an address may come up.
+                passing = error.errno in (errno.EADDRINUSE, errno.EADDRNOTAVAIL, socket.EAI_AGAIN)
+                message = f"cannot serve metrics on {host}:{port}: {error.strerror}"
+                raise (FatalError if passing else UserError)(message) from None
             port, spare = port + 1, spare - 1
     threading.Thread(target=server.serve_forever, daemon=True).start()
     return server

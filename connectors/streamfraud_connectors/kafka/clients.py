@@ -11,14 +11,16 @@ from typing import Any, TypeVar
 
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, errors
 
-from streamfraud.engine.ports import StreamError
+from streamfraud.engine.ports import DeniedError, RefusedError, StreamError
 from streamfraud.errors import UserError
 from streamfraud.settings.running import Kafka
 from streamfraud.settings.section import suggest
 from streamfraud_connectors.config import Secrets
+from streamfraud_connectors.kafka.headers import tolerate_any_header
 
 T = TypeVar("T")
 
+BATCH_BYTES = 262_144
 _BOOTSTRAP_MS = 5000
 _LEAST_SESSION_MS = 6000  # A broker's default.
 # What the guarantees rest on, or what has a key of its own.
@@ -31,6 +33,28 @@ _NOT_PASSED = (
 
 
 _REFUSALS = ("SaslAuthenticationFailed", "UnsupportedSaslMechanism", "CERTIFICATE_VERIFY_FAILED")
+_STRICT_CHECKS = ("key usage extension", "Key Identifier", "not marked critical")
+_STRICT_CURE = (
+    ". From 3.13, Python checks certificates strictly. Issue the authority's again, with"
+    " `-addext keyUsage=critical,keyCertSign -addext basicConstraints=critical,CA:TRUE`, and the"
+    " broker's with an authorityKeyIdentifier; or use Python 3.12"
+)
+_REFUSED_RECORDS = (
+    errors.MessageSizeTooLargeError,
+    errors.RecordListTooLargeError,
+    errors.InvalidRecordError,
+    errors.InvalidTimestampError,
+    errors.CorruptRecordError,
+    errors.UnsupportedCodecError,
+)
+
+
+def translated(error: Exception, topic: str = "") -> Exception:
+    """One of kafka-python's errors as one of ours."""
+    cause = f"{topic}: {error}" if topic else str(error)
+    if isinstance(error, errors.AuthorizationError):
+        return DeniedError(f"Kafka denies this user access: {cause}")
+    return RefusedError(cause) if isinstance(error, _REFUSED_RECORDS) else StreamError(cause)
 
 
 class _Failures(logging.Handler):
@@ -46,6 +70,7 @@ class _Failures(logging.Handler):
 
 class Clients:
     def __init__(self, settings: Kafka, secrets: Secrets) -> None:
+        tolerate_any_header()
         self.settings, self.timeout_ms = settings, settings.timeout // 1000
         # How long a dead worker's partitions, and its open transaction, hold up a fleet.
         self.failover_ms = max(self.timeout_ms // 3, _LEAST_SESSION_MS)
@@ -96,7 +121,8 @@ class Clients:
             "transactional_id": transactional_id,
             "compression_type": self.settings.compression,
             "linger_ms": 50,
-            "batch_size": 262_144,
+            "batch_size": BATCH_BYTES,
+            "allow_auto_create_topics": False,
             "retry_backoff_ms": 10,
             "max_block_ms": self.timeout_ms,
             "metrics_enabled": False,
@@ -119,10 +145,8 @@ class Clients:
             return future.result(timeout_s or self.timeout_ms / 1000)
         except TimeoutError:
             raise StreamError("the broker did not answer within kafka.timeout") from None
-        except errors.AuthorizationError as error:
-            raise UserError(f"Kafka denies this user access: {error}") from None
         except errors.KafkaError as error:
-            raise StreamError(str(error)) from None
+            raise translated(error) from None
 
     def close(self, *clients: Any) -> None:
         """A client whose broker is away goes on closing in the background."""
@@ -147,9 +171,10 @@ class Clients:
             self.close(*networks)  # A failed constructor leaves its thread and sockets behind.
             for cause in failures.causes:
                 if any(refusal in cause for refusal in _REFUSALS):
-                    raise UserError(
+                    cure = _STRICT_CURE if any(c in cause for c in _STRICT_CHECKS) else ""
+                    raise DeniedError(
                         f"Kafka at {self.servers} is not trusted or refused the credentials:"
-                        f" {cause}"
+                        f" {cause}{cure}"
                     ) from None
             raise StreamError(
                 f"cannot reach Kafka at {self.servers}: {[*failures.causes, error][0]}."

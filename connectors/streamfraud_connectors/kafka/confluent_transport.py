@@ -8,7 +8,7 @@ from typing import Any
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, TopicPartition
 
-from streamfraud.engine.ports import Offsets, StreamError
+from streamfraud.engine.ports import DeniedError, Offsets, RefusedError, StreamError
 from streamfraud.errors import UserError
 from streamfraud_connectors.kafka.clients import Clients
 from streamfraud_connectors.kafka.transport import Mark, Outgoing, Polled, Records, place
@@ -18,10 +18,19 @@ _DENIALS = (
     KafkaError.GROUP_AUTHORIZATION_FAILED,
     KafkaError.TRANSACTIONAL_ID_AUTHORIZATION_FAILED,
 )
+_REFUSED_RECORDS = (
+    KafkaError.MSG_SIZE_TOO_LARGE,
+    KafkaError.RECORD_LIST_TOO_LARGE,
+    KafkaError.INVALID_RECORD,
+    KafkaError.INVALID_TIMESTAMP,
+    KafkaError.INVALID_MSG,
+    KafkaError._BAD_MSG,
+    KafkaError._BAD_COMPRESSION,
+)
 
 
 class ConfluentTransport:
-    def __init__(self, clients: Clients, group: str, member: str | None) -> None:
+    def __init__(self, clients: Clients, group: str, member: str | None, batch_bytes: int) -> None:
         kafka, self._clients, self._timeout_s = clients.settings, clients, clients.timeout_ms / 1000
         self.assignment: list[str] | None = None
         self._paused: set[str] = set()
@@ -42,6 +51,8 @@ class ConfluentTransport:
             "transaction.timeout.ms": clients.failover_ms if member else 60_000,
             "compression.type": kafka.compression or "none",
             "linger.ms": 50,
+            "batch.size": batch_bytes,
+            "allow.auto.create.topics": False,
             "retry.backoff.ms": 10,
             "queue.buffering.max.messages": 0,
             "queue.buffering.max.kbytes": 2**31 - 1,
@@ -161,5 +172,6 @@ def _translated() -> Iterator[None]:
     except KafkaException as failure:
         error = failure.args[0]
         if error.code() in _DENIALS:
-            raise UserError(f"Kafka denies this user access: {error.str()}") from None
-        raise StreamError(error.str()) from None
+            raise DeniedError(f"Kafka denies this user access: {error.str()}") from None
+        kind = RefusedError if error.code() in _REFUSED_RECORDS else StreamError
+        raise kind(error.str()) from None

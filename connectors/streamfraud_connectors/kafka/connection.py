@@ -5,29 +5,47 @@ from collections.abc import Callable, Iterable
 from contextlib import ExitStack, suppress
 from typing import Any
 
-from kafka import TopicPartition, errors
+from kafka import KafkaAdminClient, TopicPartition, errors
+from kafka.admin import OffsetSpec
 
-from streamfraud.engine.ports import Offsets
+from streamfraud.engine.ports import Offsets, StreamError
+from streamfraud_connectors.kafka import topics
 from streamfraud_connectors.kafka.clients import Clients
 from streamfraud_connectors.kafka.python_transport import PythonTransport
 from streamfraud_connectors.kafka.transport import Mark, Transport, place
 
 _ENDS_TIMEOUT_MS = 1000
 _LEADER_TRIES = 20
+_NO_MEMBERS = ("Empty", "Dead", "", None)
 _SWEEP_S = 10  # A broker looks this often for transactions that have timed out.
 
 
 class Connection:
-    """A `member` of the group has this transactional id of its own. Otherwise it is the group's."""
+    """A `member` of the group has this transactional id of its own. Otherwise it is the group's.
 
-    def __init__(self, clients: Clients, group: str, member: str | None = None) -> None:
+    It reads `inputs` and writes the configured outputs. Those that are missing are made only if
+    neither the group nor the workspace (`is_new`) has run: later, an operator is about to.
+    """
+
+    def __init__(
+        self,
+        clients: Clients,
+        group: str,
+        inputs: list[str],
+        member: str | None = None,
+        is_new: Callable[[], bool] = lambda: False,
+    ) -> None:
         self._clients, self._group = clients, group
+        outputs = [clients.settings.scores, clients.settings.dead_letters]
         with ExitStack() as stack:
             self.admin = clients.admin()
             stack.callback(clients.close, self.admin)
+            self.topics = self._find([*inputs, *outputs], is_new)
+            self.limits = clients.within(lambda: topics.limits(self.admin, outputs))
+            batch_bytes = min(limits.batch_bytes for limits in self.limits.values())
             self._prober = clients.consumer(group)  # Not queued behind a waiting fetch.
             stack.callback(clients.close, self._prober)
-            self.transport = _open_transport(clients, group, member)
+            self.transport = _open_transport(clients, group, member, batch_bytes)
             stack.callback(self.transport.close)
             self.close = stack.pop_all().close
 
@@ -63,16 +81,52 @@ class Connection:
             return {}
 
     def has_members(self) -> bool:
+        """Describing a group shows only classic members. Its state shows those of KIP-848."""
         found = self._clients.within(lambda: self.admin.describe_groups([self._group]))
-        return bool(found[self._group]["members"])
+        return bool(found[self._group]["members"]) or any(
+            group["group_id"] == self._group and group.get("group_state") not in _NO_MEMBERS
+            for group in self._clients.within(self.admin.list_groups)
+        )
+
+    def high_watermarks(self, names: Iterable[str]) -> Offsets:
+        """Unlike `ends`, these count what waits behind an open transaction. Empty if unknown."""
+        try:
+            return self._clients.within(lambda: high_watermarks(self.admin, names), 1)
+        except StreamError:
+            return {}
+
+    def expect_same_topics(self) -> None:
+        """A new partition or a deleted topic needs a new connection."""
+        found, admin = self.topics, self.admin
+        with suppress(StreamError):
+            found = self._clients.within(lambda: topics.describe(admin, list(self.topics)), 1)
+        if found != self.topics:
+            raise StreamError("a topic has changed")
+
+    def _find(self, names: list[str], is_new: Callable[[], bool]) -> dict[str, topics.Topic]:
+        found = self._clients.within(lambda: topics.describe(self.admin, names))
+        if not (missing := [name for name in names if name not in found]):
+            return found
+        if is_new() and not self.marks():
+            return self._clients.within(lambda: topics.ensure(self.admin, names))
+        raise StreamError(f"there is no topic {', '.join(missing)}; waiting for it to be created")
 
 
-def _open_transport(clients: Clients, group: str, member: str | None) -> Transport:
+def high_watermarks(admin: KafkaAdminClient, names: Iterable[str]) -> Offsets:
+    places = _places(names)
+    latest = dict.fromkeys(places.values(), OffsetSpec.LATEST)
+    found = admin.list_partition_offsets(latest, timeout_ms=_ENDS_TIMEOUT_MS)
+    return {name: found[tp].offset for name, tp in places.items()}
+
+
+def _open_transport(
+    clients: Clients, group: str, member: str | None, batch_bytes: int
+) -> Transport:
     if clients.settings.client == "confluent-kafka":
         from streamfraud_connectors.kafka.confluent_transport import ConfluentTransport
 
-        return ConfluentTransport(clients, group, member)
-    return PythonTransport(clients, group, member)
+        return ConfluentTransport(clients, group, member, batch_bytes)
+    return PythonTransport(clients, group, member, batch_bytes)
 
 
 def _mark(committed: Any) -> Mark:

@@ -8,9 +8,11 @@ import pyarrow as pa
 from streamfraud.engine.ports import DeadLetter
 from streamfraud.primitives.hashing import hash_ids
 from streamfraud_connectors.codecs.records import encode_decisions
+from streamfraud_connectors.kafka.topics import Limits
 from streamfraud_connectors.kafka.transport import Outgoing, place
 
-_DEAD_LETTER_BYTES = 900_000  # With its headers, it must fit Kafka's default limit of 1 MiB.
+_DEAD_LETTER_BYTES = 900_000  # With its headers, it must fit the clients' own limit of 1 MB.
+_FRAMING_BYTES = 200  # Of a batch, a record and the headers' names.
 
 
 def decision_records(decisions: pa.Table, topic: str, partitions: int) -> Iterator[Outgoing]:
@@ -19,11 +21,15 @@ def decision_records(decisions: pa.Table, topic: str, partitions: int) -> Iterat
     return zip(repeat(topic), encode_decisions(decisions), keys, places, repeat(None), strict=False)
 
 
-def dead_letter_record(letter: DeadLetter, topic: str, partitions: int) -> Outgoing:
+def dead_letter_record(letter: DeadLetter, topic: str, partitions: int, limits: Limits) -> Outgoing:
+    """Cut to fit the topic. A compacted one needs a key, and keeps only the last under each."""
     source, number = place(letter.origin)
     facts = {"reason": letter.reason, "topic": source, "partition": number, "offset": letter.offset}
-    key, value = letter.key, letter.value
-    if len(value) + len(key or b"") > _DEAD_LETTER_BYTES:
-        key, value = None, value[:_DEAD_LETTER_BYTES]
+    own_key = f"{letter.origin}/{letter.offset}".encode() if limits.compacted else None
+    key, value = own_key or letter.key, letter.value
+    overhead = _FRAMING_BYTES + sum(len(str(fact).encode()) for fact in facts.values())
+    room = min(limits.batch_bytes - overhead, _DEAD_LETTER_BYTES)
+    if len(value) + len(key or b"") > room:
+        key, value = own_key, value[: max(room - len(own_key or b""), 0)]
         facts["truncated_from"] = len(letter.value)
     return topic, value, key, number % partitions, [(k, str(v).encode()) for k, v in facts.items()]

@@ -7,21 +7,21 @@ from kafka import ConsumerRebalanceListener, OffsetAndMetadata, TopicPartition, 
 from kafka.coordinator.assignors.roundrobin import RoundRobinPartitionAssignor
 
 from streamfraud.engine.ports import Offsets, StreamError
-from streamfraud_connectors.kafka.clients import Clients
+from streamfraud_connectors.kafka.clients import BATCH_BYTES, Clients, translated
 from streamfraud_connectors.kafka.transport import Mark, Outgoing, Polled, Records, place
 
 _POSITION_MS = 100
 
 
 class PythonTransport(ConsumerRebalanceListener):  # type: ignore[misc]
-    def __init__(self, clients: Clients, group: str, member: str | None) -> None:
+    def __init__(self, clients: Clients, group: str, member: str | None, batch_bytes: int) -> None:
         self._clients, self._member = clients, member
         self.assignment: list[str] | None = None
         self._paused: set[str] = set()
         reading: dict[str, Any] = {"max_partition_fetch_bytes": 2**22}
-        writing = {}
+        writing = {"batch_size": min(batch_bytes, BATCH_BYTES)}
         if member:
-            writing = {"transaction_timeout_ms": clients.failover_ms}
+            writing["transaction_timeout_ms"] = clients.failover_ms
             reading = {
                 "session_timeout_ms": clients.failover_ms,
                 "heartbeat_interval_ms": 1000,
@@ -71,7 +71,7 @@ class PythonTransport(ConsumerRebalanceListener):  # type: ignore[misc]
         except errors.NoOffsetForPartitionError:  # Newly assigned. `seek` is about to say where.
             return {}
         except errors.KafkaError as error:
-            raise StreamError(str(error)) from None
+            raise translated(error) from None
         return {
             f"{topic}/{number}": Records(
                 [record.key for record in records],
@@ -97,11 +97,19 @@ class PythonTransport(ConsumerRebalanceListener):  # type: ignore[misc]
     def _transact(self, records: Iterable[Outgoing], marks: dict[str, Mark]) -> None:
         producer = self._producer
         producer.begin_transaction()
-        sent = [producer.send(t, value, key, headers, at) for t, value, key, at, headers in records]
-        producer.flush()
-        for future in sent:  # The commit could succeed even if a record had been lost.
-            if not future.succeeded():
-                future.get()
+        sent = []
+        try:
+            for topic, value, key, at, headers in records:
+                sent.append((topic, producer.send(topic, value, key, headers, at)))
+            producer.flush()
+        finally:
+            # A commit could succeed though a record was lost. And once one is refused, the rest
+            # fail with an error that does not say why.
+            failures = [translated(f.exception, topic) for topic, f in sent if f.failed()]
+            if failures:
+                raise max(failures, key=lambda failure: type(failure) is not StreamError)
+        if not all(future.succeeded() for _, future in sent):
+            raise StreamError("a record was not acknowledged")
         if marks:
             offsets = {_partition(name): OffsetAndMetadata(*mark) for name, mark in marks.items()}
             producer.send_offsets_to_transaction(offsets, self._membership)

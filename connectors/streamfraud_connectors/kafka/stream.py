@@ -6,7 +6,7 @@ restart waits for no session to expire. Its transactional id, the group, fences 
 
 import time
 import uuid
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import chain
@@ -19,6 +19,7 @@ from streamfraud.errors import FatalError, UserError
 from streamfraud.events import Outcomes
 from streamfraud.settings import Settings
 from streamfraud_connectors.kafka import topics
+from streamfraud_connectors.kafka.backlog import Backlog
 from streamfraud_connectors.kafka.clients import Clients
 from streamfraud_connectors.kafka.connection import Connection
 from streamfraud_connectors.kafka.inbox import Inbox
@@ -30,6 +31,7 @@ _POLL_MS, _HOLDING_POLL_MS = 100, 5
 _IDLE_ENDS_EVERY_S = 0.5
 _ENDS_RETRY_S = 3.0
 _INSPECT_EVERY_S = 10.0
+_SERIAL = " #"  # In a commit's note, between the owner's name and the batch's number.
 
 
 @dataclass
@@ -52,18 +54,20 @@ class Owner:
 
 
 class KafkaStream(Stream):
-    def __init__(self, settings: Settings, clients: Clients, reader: Reader, owner: Owner) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        clients: Clients,
+        reader: Reader,
+        owner: Owner,
+        is_new: Callable[[], bool] = lambda: False,
+    ) -> None:
         self._settings, self._clients, self._reader, self._owner = settings, clients, reader, owner
         self._kafka = kafka = settings.kafka
-        self._connection = connection = Connection(clients, kafka.group)
-        self._transport, names = connection.transport, [kafka.transactions, kafka.labels]
-        try:
-            self._topics = clients.within(
-                lambda: topics.ensure(connection.admin, [*names, kafka.scores, kafka.dead_letters])
-            )
-        except BaseException:
-            self.close()
-            raise
+        names = [kafka.transactions, kafka.labels]
+        self._connection = connection = Connection(clients, kafka.group, names, is_new=is_new)
+        self._transport, self._topics = connection.transport, connection.topics
+        self._backlog = Backlog(connection.high_watermarks, clients.timeout_ms / 1000)
         self.topic_ids = {name: self._topics[name].id for name in names}
         self._inputs = topics.partition_names({name: self._topics[name] for name in names})
         self.lag: dict[str, int] = {}
@@ -112,9 +116,12 @@ class KafkaStream(Stream):
         return self._inbox.take(release, watermark)
 
     def commit(self, delivery: Delivery, decisions: pa.Table, outcomes: Outcomes) -> None:
-        topic = self._topics[name := self._kafka.dead_letters]
-        letters = [dead_letter_record(d, name, topic.partitions) for d in delivery.dead_letters]
+        name = self._kafka.dead_letters
+        topic = name, self._topics[name].partitions, self._connection.limits[name]
+        letters = [dead_letter_record(letter, *topic) for letter in delivery.dead_letters]
         moved = dict(delivery.offsets.items() - self._offsets.items())
+        if self.serial is not None:
+            self.serial, moved = self.serial + 1, delivery.offsets
         self._transact(chain(self._outputs(decisions, outcomes), letters), moved)
         self._offsets = delivery.offsets
 
@@ -130,12 +137,16 @@ class KafkaStream(Stream):
 
     def _owned(self, marks: dict[str, Mark]) -> Offsets:
         known = {name: marks[name] for name in self._inputs if name in marks}
-        self._owner.check({mark.note for mark in known.values()})
+        notes = [mark.note.partition(_SERIAL) for mark in known.values()]
+        self._owner.check({name for name, _, _ in notes})
+        if self.serial is not None:
+            self.serial = max([self.serial, *(int(n) for _, _, n in notes if n.isdecimal())])
         return {name: mark.offset for name, mark in known.items()}
 
     def _transact(self, records: Iterable[Outgoing], offsets: Offsets) -> None:
         if offsets:
-            marks = {name: Mark(offset, self._owner.name) for name, offset in offsets.items()}
+            note = self._owner.name + ("" if self.serial is None else f"{_SERIAL}{self.serial}")
+            marks = {name: Mark(offset, note) for name, offset in offsets.items()}
             self._transport.transact(records, marks)
 
     def _find_ends(self, fresh: bool) -> None:
@@ -145,21 +156,21 @@ class KafkaStream(Stream):
             self._ends_at_s = time.monotonic() + (
                 _IDLE_ENDS_EVERY_S if self._ends else _ENDS_RETRY_S
             )
-        if self._ends:
-            self.lag = dict.fromkeys(self.topic_ids, 0)
+        partitions = self._ordering.partitions
         for name, end in self._ends.items():
-            partition = self._ordering.partitions[name]
+            partition = partitions[name]
             if partition.position < end:
                 partition.position = max(partition.position, self._transport.position(name))
-            self.lag[place(name)[0]] += max(end - self._offsets[name], 0)
+        if self._ends:
+            paused = [name for name, p in partitions.items() if p.paused]
+            self._backlog.look({n: p.position for n, p in partitions.items()}, self._ends, paused)
+            self.lag = self._backlog.lag(self._offsets, self._ends)
+            self.obstacles = self._backlog.obstacles
 
     def _inspect(self) -> None:
         """Notice a successor, a new partition or a recreated topic, even while idle."""
-        if self.reachable and time.monotonic() >= self._inspect_at_s:
-            found, admin = self._topics, self._connection.admin
+        if time.monotonic() >= self._inspect_at_s:
             with suppress(StreamError):
                 self.committed(timeout_s=1)
-                found = self._clients.within(lambda: topics.describe(admin, list(found)), 1)
+            self._connection.expect_same_topics()
             self._inspect_at_s = time.monotonic() + _INSPECT_EVERY_S
-            if found != self._topics:
-                raise StreamError("a topic has changed")

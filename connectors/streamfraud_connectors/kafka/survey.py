@@ -1,18 +1,22 @@
 """Looks at the topics as the daemon would find them. It writes nothing, and fences no daemon."""
 
 import time
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from kafka import TopicPartition
+from kafka import KafkaAdminClient, TopicPartition
 
 from streamfraud.intake.intake import Problems
 from streamfraud.settings import Settings
 from streamfraud_connectors.kafka import topics
 from streamfraud_connectors.kafka.clients import Clients
+from streamfraud_connectors.kafka.connection import high_watermarks
 from streamfraud_connectors.kafka.reader import Reader
+from streamfraud_connectors.kafka.transport import place
 
+_TRANSACTION_S = 2.0  # A healthy one is over sooner.
 _RIGHTS = {"transactions": "READ", "labels": "READ", "scores": "WRITE", "dead_letters": "WRITE"}
 
 
@@ -28,7 +32,10 @@ class Rejection:
 
 @dataclass
 class Finding:
-    """`partitions` is `None` if the topic does not exist. `absent` fields had no value at all."""
+    """`partitions` is `None` if the topic does not exist. `absent` fields had no value at all.
+
+    `held_back` records wait behind a transaction that a producer has left open.
+    """
 
     role: str
     topic: str
@@ -39,6 +46,8 @@ class Finding:
     rejected: int = 0
     rejections: list[Rejection] = field(default_factory=list)
     absent: list[str] = field(default_factory=list)
+    limits: topics.Limits = field(default_factory=topics.Limits)
+    held_back: int = 0
 
 
 def survey(settings: Settings, clients: Clients, sample: int) -> list[Finding]:
@@ -46,6 +55,9 @@ def survey(settings: Settings, clients: Clients, sample: int) -> list[Finding]:
     admin, reader, findings = clients.admin(), Reader.of(settings, ""), []
     try:
         found = clients.within(lambda: topics.describe(admin, list(names.values())))
+        limits = clients.within(lambda: topics.limits(admin, list(found)))
+        inputs = {n: found[n] for n in (names["transactions"], names["labels"]) if n in found}
+        held_back = _held_back(clients, admin, topics.partition_names(inputs))
     finally:
         clients.close(admin)
     readers: dict[str, Callable[[list[bytes | None]], tuple[Any, Problems]]] = {
@@ -55,6 +67,7 @@ def survey(settings: Settings, clients: Clients, sample: int) -> list[Finding]:
     for role, name in names.items():
         topic = found.get(name)
         findings.append(finding := Finding(role, name, topic.partitions if topic else None))
+        finding.limits, finding.held_back = limits.get(name, finding.limits), held_back[name]
         if topic and topic.rights and _RIGHTS[role] not in topic.rights:
             finding.denied = _RIGHTS[role].lower()
         elif topic and role in readers:
@@ -67,6 +80,23 @@ def survey(settings: Settings, clients: Clients, sample: int) -> list[Finding]:
                 features = good.select([*settings.fields.numbers, *settings.fields.texts])
                 finding.absent = [n for n, gap in features.to_pandas().isna().all().items() if gap]
     return findings
+
+
+def _held_back(clients: Clients, admin: KafkaAdminClient, names: list[str]) -> Counter[str]:
+    """By topic, the records already written that a reader cannot reach, even a moment later."""
+    highs, consumer = clients.within(lambda: high_watermarks(admin, names)), clients.consumer()
+    places = {TopicPartition(*place(name)): high for name, high in highs.items()}
+    deadline_s = time.monotonic() + _TRANSACTION_S
+    try:
+        while True:
+            held = Counter[str]()
+            for tp, end in clients.within(lambda: consumer.end_offsets(list(places))).items():
+                held[tp.topic] += max(places[tp] - end, 0)
+            if not held.total() or time.monotonic() > deadline_s:
+                return held
+            time.sleep(_TRANSACTION_S / 10)
+    finally:
+        clients.close(consumer)
 
 
 def _rejections(records: list[Any], problems: Problems) -> list[Rejection]:

@@ -1,10 +1,11 @@
-"""Finds the configured topics, and makes those that are missing."""
+"""Finds the configured topics and their settings, and makes those that are missing."""
 
 import logging
 from contextlib import suppress
 from dataclasses import dataclass, field
 
 from kafka import KafkaAdminClient, errors
+from kafka.admin import ConfigResource
 
 log = logging.getLogger(__name__)
 
@@ -16,6 +17,30 @@ class Topic:
     id: str
     partitions: int
     rights: list[str] = field(compare=False)
+
+
+@dataclass(frozen=True)
+class Limits:
+    """What a topic takes. Kafka's defaults stand in if this user may not describe its configs."""
+
+    message_bytes: int = 1_048_588
+    compacted: bool = False
+
+    @property
+    def batch_bytes(self) -> int:
+        """With room to spare, as compression can make a batch larger."""
+        return min(self.message_bytes * 9 // 10, 1_000_000)
+
+
+def limits(admin: KafkaAdminClient, names: list[str]) -> dict[str, Limits]:
+    found = dict.fromkeys(names, Limits())
+    asked = [ConfigResource("TOPIC", name) for name in names]
+    told = admin.describe_configs(asked, config_filter="all")["topic"] if names else {}
+    for name, configs in told.items():
+        if {"max.message.bytes", "cleanup.policy"} <= configs.keys():
+            size, policy = (configs[k]["value"] for k in ("max.message.bytes", "cleanup.policy"))
+            found[name] = Limits(int(size), "compact" in policy)
+    return found
 
 
 def describe(admin: KafkaAdminClient, names: list[str]) -> dict[str, Topic]:

@@ -9,7 +9,7 @@ from pathlib import Path
 from streamfraud.engine.engine import Engine
 from streamfraud.engine.ports import Position
 from streamfraud.engine.scorer import Scorer
-from streamfraud.errors import CorruptError, UserError
+from streamfraud.errors import CorruptError, FatalError, UserError
 from streamfraud.settings import Settings
 from streamfraud_connectors.workspace.archive import PARTIAL
 from streamfraud_connectors.workspace.checkpoints import Checkpoints
@@ -70,15 +70,21 @@ def for_learner(path: Path, settings: Settings, secret: str) -> Iterator[Workspa
         yield _open_live(path, settings, secret, _is_learners(path))
 
 
-def hand_over(workspace: Workspace, secret: str, seeded_rows: int) -> None:
+def hand_over(workspace: Workspace, secret: str, seeded_rows: int, accept_gap: bool) -> None:
     """At a learner's first start, drop the entity state with which the fleet was seeded."""
     if _is_learners(workspace.path):
         return
     engine, position, _ = workspace.checkpoints.replay()
-    if engine.learner.ledger.rows.stop not in (0, seeded_rows):
+    rows = engine.learner.ledger.rows.stop
+    if seeded_rows and not rows and not accept_gap:
+        raise FatalError(
+            f"{workspace.path.resolve()} is empty, but a workspace seeded this fleet. Use that one."
+            " To go on without its ledger and models, run once with --accept-gap."
+        )
+    if rows not in (0, seeded_rows):
         raise UserError(
             f"{workspace.path} is not the workspace that seeded this fleet, so the workers lack its"
-            " history. Use that one or an empty folder, or set up a fleet in another kafka.group."
+            " history. Use that one, or set up a fleet in another kafka.group."
         )
     engine.scorer = Scorer(engine.settings)
     Manifest.of(workspace.settings, secret, fleet=True).write(workspace.path)

@@ -20,6 +20,10 @@ Folder = Annotated[
 ]
 ModelId = Annotated[int, typer.Argument(help="The model's number, as in a decision.")]
 
+AcceptGap = Annotated[
+    bool, typer.Option("--accept-gap", help="Go on although the workspace and Kafka disagree.")
+]
+
 
 @app.command()
 def run(
@@ -31,9 +35,7 @@ def run(
     port: Annotated[
         int | None, typer.Option(min=0, max=65535, help="In place of metrics.port.")
     ] = None,
-    accept_gap: Annotated[
-        bool, typer.Option("--accept-gap", help="Go on although the workspace and Kafka disagree.")
-    ] = False,
+    accept_gap: AcceptGap = False,
 ) -> None:
     """Score a Kafka topic, learning from its labels, until SIGTERM."""
     stop = until_signalled()  # Before the slow imports, so that an early SIGTERM ends cleanly too.
@@ -43,11 +45,11 @@ def run(
 
 
 @app.command()
-def topics(config: Config) -> None:
+def topics(config: Config, accept_gap: AcceptGap = False) -> None:
     """Set up a fleet: make its topics, and seed it from the workspace if there is one."""
     from streamfraud.cli.topics import topics
 
-    topics(config)
+    topics(config, accept_gap)
 
 
 @app.command()

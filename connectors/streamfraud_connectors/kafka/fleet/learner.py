@@ -39,14 +39,15 @@ class LearnerStream(KafkaStream):
         kafka = settings.kafka.model_copy(update=ours)
         super().__init__(settings.model_copy(update={"kafka": kafka}), clients, reader, owner)
         self._shared: Model | None = None
-        self._backlog, self._survey_at_s = True, 0.0
+        self.serial = 0  # The watermark alone can bring outcomes, and no offset vouches for those.
+        self._behind, self._survey_at_s = True, 0.0
 
     def read(self, watermark: int, waiting_labels: int) -> Delivery | None:
         if self.reachable and time.monotonic() >= self._survey_at_s:
-            self._backlog = self._workers_are_behind()
+            self._behind = self._workers_are_behind()
             self._survey_at_s = time.monotonic() + _SURVEY_EVERY_S
         delivery = super().read(watermark, waiting_labels)
-        if delivery and self._backlog:  # A label's transaction may still be with them.
+        if delivery and self._behind:  # A label's transaction may still be with them.
             return replace(delivery, step=replace(delivery.step, caught_up=False))
         return delivery
 

@@ -20,7 +20,7 @@ from streamfraud.fleet.worker import Worker
 from streamfraud.primitives.compiled import Array
 from streamfraud.scoring.model import Model
 from streamfraud.settings import Settings
-from streamfraud_connectors.kafka import topics
+from streamfraud_connectors.kafka.backlog import Backlog
 from streamfraud_connectors.kafka.clients import Clients
 from streamfraud_connectors.kafka.connection import Connection
 from streamfraud_connectors.kafka.fleet.blobs import Blobs, Tail
@@ -32,11 +32,13 @@ from streamfraud_connectors.kafka.outputs import dead_letter_record, decision_re
 from streamfraud_connectors.kafka.reader import Reader, joined, set_aside
 from streamfraud_connectors.kafka.transport import Mark, Outgoing, Polled, place
 from streamfraud_connectors.prometheus import Exporter
+from streamfraud_connectors.vitals import DAMAGED_MODEL
 
 log = logging.getLogger(__name__)
 
 _POLL_MS = 100
 _CHORES_EVERY_S = 0.5
+_INSPECT_EVERY_S = 3.0  # The clients themselves look for new partitions every five minutes.
 
 
 class Member:
@@ -51,7 +53,9 @@ class Member:
         self._champion: Model | None = None
         self._marks: dict[str, Mark] = {}  # Of our own partitions, as committed.
         self._progress: dict[str, Progress] = {}
-        self._totals = Counter[str]()
+        self._ends: Offsets = {}
+        self._totals, self._turns = Counter[str](), 0
+        self._damage: dict[str, str] = {}
 
     def run(self, stop: Event, accept_gap: bool) -> None:
         self._stop, self._accept_gap = stop, accept_gap
@@ -61,10 +65,12 @@ class Member:
         kafka, clients = self._kafka, self._clients
         read_fleet_manifest(self._settings, clients, self._secret)
         with ExitStack() as stack:
-            self._connection = connection = Connection(clients, kafka.group, self._name)
+            self._connection = connection = Connection(
+                clients, kafka.group, [kafka.transactions], self._name
+            )
             stack.callback(connection.close)
-            names = [kafka.transactions, kafka.scores, kafka.dead_letters]
-            self._topics = clients.within(lambda: topics.ensure(connection.admin, names))
+            self._topics, self._inspect_at_s = connection.topics, 0.0
+            self._backlog = Backlog(connection.high_watermarks, clients.timeout_ms / 1000)
             self._tail, models = (stack.enter_context(closing(Tail(clients))) for _ in range(2))
             self._models = Blobs(models, f"{self._ours.champion}/0")
             if not self._take_champion() and not self._champion:
@@ -89,7 +95,7 @@ class Member:
                 if (due := time.monotonic() >= chores_at_s) or held:
                     self._survey()
                 if due:
-                    self._chores()
+                    self._chores(held)
                     chores_at_s = time.monotonic() + _CHORES_EVERY_S
                 held = too_far_ahead(self._progress, self._settings) & self._marks.keys()
                 transport.pause(held)
@@ -119,10 +125,12 @@ class Member:
         self._marks = {n: Mark(at, marks.get(n, Mark(0, "")).note) for n, at in offsets.items()}
         self._promote()
         self._survey()
-        log.info("ready", extra={"partitions": len(names), "shards": len(self._shards)})
+        self._sessions.ready(partitions=len(names), shards=len(self._shards))
 
     def _within(self, name: str, offset: int, available: range) -> int:
-        if offset not in available:
+        # Our own topics are written in transactions, so an emptied one ended with a marker.
+        only_a_marker = name in self._ours.shards and available == range(offset + 1, offset + 2)
+        if offset not in available and not only_a_marker:
             self._gap(f"{name} no longer holds offset {offset}")
         return offset if offset in available else available.start
 
@@ -134,13 +142,13 @@ class Member:
     def _turn(self, polled: Polled) -> None:
         kafka, shards = self._kafka, self._shards
         inputs = {name: records for name, records in polled.items() if name not in shards}
-        arrived = [
-            (shards[n], r.values, r.offsets[-1] + 1) for n, r in polled.items() if n in shards
-        ]
+        position = self._connection.transport.position
+        reached = {name: max(r.offsets[-1] + 1, position(name)) for name, r in polled.items()}
+        arrived = [(shards[n], r.values, reached[n]) for n, r in polled.items() if n in shards]
         fresh, times, letters, counts = self._admit(inputs)
         turn = self._worker.turn(fresh, arrived)
         times |= {name: shards[name].clock for name in polled.keys() & shards.keys()}
-        marks = {name: Mark(r.offsets[-1] + 1, str(times[name])) for name, r in polled.items()}
+        marks = {name: Mark(offset, str(times[name])) for name, offset in reached.items()}
 
         records: list[Outgoing] = [
             *((self._ours.log(p.stage), p.value, None, p.partition, None) for p in turn.posts),
@@ -153,6 +161,7 @@ class Member:
 
         self._sessions.succeeded()
         self._marks |= marks
+        self._turns += 1
         self._totals += turn.counts + counts
         for name in marks.keys() & self._progress.keys():
             self._progress[name] = Progress(self._progress[name].lag, times[name])
@@ -167,7 +176,8 @@ class Member:
             return None, {}, [], Counter()
         rows, problems = self._reader.transactions(joined(inputs, "values"))
         unusable, ok = set_aside(inputs, problems), problems.spared(len(rows))
-        topic = self._kafka.dead_letters, self._topics[self._kafka.dead_letters].partitions
+        dead = self._kafka.dead_letters
+        topic = dead, self._topics[dead].partitions, self._connection.limits[dead]
         letters = [dead_letter_record(letter, *topic) for letter in unusable.values() if letter]
         transactions = self._reader.intake.transactions(rows.filter(ok))
         source = np.repeat(np.arange(len(inputs)), [len(r.values) for r in inputs.values()])[ok]
@@ -181,16 +191,44 @@ class Member:
     def _survey(self) -> None:
         marks = self._connection.marks() | self._marks
         names = (name for name in marks if place(name)[0] != self._kafka.labels)
-        self._progress = progress_of(marks, self._connection.ends(names))
+        self._ends = self._connection.ends(names)
+        self._progress = progress_of(marks, self._ends)
 
-    def _chores(self) -> None:
+    def _chores(self, held: set[str]) -> None:
+        if time.monotonic() >= self._inspect_at_s:
+            self._connection.expect_same_topics()
+            self._inspect_at_s = time.monotonic() + _INSPECT_EVERY_S
         if MODEL in self._models.refresh() and self._take_champion():
             self._promote()
+        self._pass_markers()
         self._shards.save_one(self._connection.transport)
-        lag = Counter[str]()
-        for name in self._marks.keys() & self._progress.keys():
-            lag[place(name)[0]] += self._progress[name].lag
-        self._exporter.publish_worker(self._champion, self._shards.sizes(), self._totals, lag)
+        self._publish(held)
+
+    def _pass_markers(self) -> None:
+        """Commit past markers and aborted records, or their expiry would look like a loss."""
+        transport = self._connection.transport
+        marks = {
+            name: Mark(at, mark.note)
+            for name, mark in self._marks.items()
+            if mark.offset < self._ends.get(name, 0)
+            and (at := transport.position(name)) > mark.offset
+        }
+        if marks:
+            transport.transact([], marks)
+            self._marks |= marks
+            for name in marks.keys() & self._shards.keys():
+                self._shards[name].offset = marks[name].offset
+
+    def _publish(self, held: set[str]) -> None:
+        offsets, shards = {name: mark.offset for name, mark in self._marks.items()}, self._shards
+        self._backlog.look(offsets, self._ends, held)
+        lag = self._backlog.lag(offsets, self._ends) if self._ends else {}
+        if idle := bool(self._ends) and not any(lag.values()):
+            self._sessions.succeeded()
+        self._exporter.vitals.progress(self._turns, idle)
+        self._exporter.obstructed(self._backlog.obstacles | self._damage)
+        horizon = min((shard.duplicate_horizon for shard in shards.values()), default=None)
+        self._exporter.publish_worker(self._champion, shards.sizes(), self._totals, lag, horizon)
 
     def _take_champion(self) -> bool:
         try:
@@ -198,11 +236,15 @@ class Member:
                 model = Model.from_state(state)
                 if model.card.features != Layout(self._settings).names:
                     raise CorruptError(f"model {model.card.id} has other features")
+                if not self._champion or self._champion.card.id != model.card.id:
+                    log.info("champion", extra={"model": model.card.id})
                 self._champion = model
-                log.info("champion", extra={"model": model.card.id})
         except CorruptError as error:
-            log.error("passing over a damaged model", extra={"cause": str(error)})
+            if not self._damage:
+                log.error("passing over a damaged model", extra={"cause": str(error)})
+            self._damage = {DAMAGED_MODEL: str(error)}
             return False
+        self._damage = {}
         return True
 
     def _promote(self) -> None:

@@ -8,6 +8,7 @@ from tempfile import TemporaryDirectory
 from streamfraud.drivers.resuming import recover
 from streamfraud.engine.engine import Engine
 from streamfraud.fleet.seeding import seeds
+from streamfraud.scoring.model import Model
 from streamfraud.settings import Settings
 from streamfraud_connectors.kafka.clients import Clients
 from streamfraud_connectors.kafka.connection import Connection
@@ -29,35 +30,43 @@ from streamfraud_connectors.workspace.manifest import Manifest, has_manifest
 
 
 def set_up(
-    settings: Settings, clients: Clients, secret: str
-) -> tuple[list[str], FleetManifest | None]:
-    """The topics made, and the manifest if it is new. It comes last, so a failure can be rerun."""
+    settings: Settings, clients: Clients, secret: str, accept_gap: bool
+) -> tuple[list[str], FleetManifest | None, Model | None]:
+    """The topics made and, if the fleet is new, its manifest and its champion.
+
+    The manifest comes last, so a failure can be rerun.
+    """
     ours, admin, path = FleetTopics(settings), clients.admin(), Path(settings.workspace.path)
     with ExitStack() as stack:
         stack.callback(clients.close, admin)
         created = clients.within(lambda: ours.create(admin))
         if find_fleet_manifest(settings, clients, secret):
-            return created, None
-        if not has_manifest(path):
+            return created, None, None
+        if blank := not has_manifest(path):
             path = Path(stack.enter_context(TemporaryDirectory()))
         workspace = stack.enter_context(for_daemon(path, settings, secret))
         reader = Reader.of(settings, secret)
         # As a single daemon would start: this fences one, and settles its last batch.
-        with closing(KafkaStream(settings, clients, reader, Owner())) as stream:
-            engine, position = recover(stream, workspace.checkpoints, accept_gap=False)
+        with closing(KafkaStream(settings, clients, reader, Owner(), lambda: True)) as stream:
+            # An attempt that failed has left offsets too, but has read nothing.
+            firsts = {name: offsets.start for name, offsets in stream.retained().items()}
+            unread = blank and stream.committed().items() <= firsts.items()
+            engine, position, _ = recover(stream, workspace.checkpoints, accept_gap or unread)
+        champion = workspace.models.champion()
         workspace.checkpoints.checkpoint(engine, position)
         manifest = FleetManifest(
             FORMAT, Manifest.of(settings, secret), engine.learner.ledger.rows.stop
         )
-        with closing(Connection(clients, settings.kafka.group)) as connection:
-            _publish(connection, ours, engine, settings, manifest)
-    return created, manifest
+        with closing(Connection(clients, settings.kafka.group, [])) as connection:
+            _publish(connection, ours, engine, champion, settings, manifest)
+    return created, manifest, champion
 
 
 def _publish(
     connection: Connection,
     ours: FleetTopics,
     engine: Engine,
+    champion: Model | None,
     settings: Settings,
     manifest: FleetManifest,
 ) -> None:
@@ -68,6 +77,6 @@ def _publish(
             snapshot = {"taken_s": time.time(), "shard": state}
             records = blob_records(f"{ours.state(stage)}/{partition}", SNAPSHOT, snapshot)
             transport.transact(records, {f"{ours.log(stage.number)}/{partition}": Mark(0, "")})
-    if champion := engine.scorer.champion:
+    if champion:
         transport.transact(blob_records(champions, MODEL, champion.state()), {})
     transport.transact(blob_records(champions, MANIFEST, manifest), {})

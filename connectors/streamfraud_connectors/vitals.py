@@ -1,0 +1,63 @@
+"""Whether a process is alive, ready and getting anywhere, and what is in its way."""
+
+import logging
+import time
+from collections.abc import Mapping
+
+log = logging.getLogger(__name__)
+
+OPEN_TRANSACTION, STALLED_PARTITION = "open transaction", "stalled partition"
+DAMAGED_MODEL, NO_MODEL, ALL_DROPPED = "damaged model", "no model", "all dropped"
+CAUSES = (OPEN_TRANSACTION, STALLED_PARTITION, DAMAGED_MODEL, NO_MODEL, ALL_DROPPED)
+
+_READY_FOR_S = 5
+_DROPPED_IN_A_ROW = 100
+
+
+class Vitals:
+    """It outlives connections, so it holds steady while readiness and lag flap."""
+
+    def __init__(self, hang_s: float) -> None:
+        self.obstacles: dict[str, str] = {}
+        self._hang_s, self._ready = hang_s, False
+        self._beat_s = self._progress_s = time.monotonic()
+        self._work: int | None = None
+        self._decided, self._dropped_by_then = -1, 0
+
+    def beat(self, ready: bool) -> None:
+        self._beat_s, self._ready = time.monotonic(), ready
+
+    @property
+    def alive(self) -> bool:
+        return time.monotonic() - self._beat_s < self._hang_s
+
+    @property
+    def ready(self) -> bool:
+        return self._ready and time.monotonic() - self._beat_s < _READY_FOR_S
+
+    @property
+    def stalled_s(self) -> float:
+        return time.monotonic() - self._progress_s
+
+    def progress(self, work: int, idle: bool) -> None:
+        """`work` is a count that moves with each commit. `idle` says that nothing waits."""
+        if idle or work != self._work:
+            self._work, self._progress_s = work, time.monotonic()
+
+    def scoring(self, totals: Mapping[str, int], has_model: bool) -> dict[str, str]:
+        """The obstacles that show in what became of the records."""
+        dropped = totals.get("duplicates", 0) + totals.get("tombstones", 0)
+        if (decided := totals.get("decisions", 0)) != self._decided:
+            self._decided, self._dropped_by_then = decided, dropped
+        found = {} if has_model else {NO_MODEL: "decisions have no score"}
+        if dropped - self._dropped_by_then >= _DROPPED_IN_A_ROW:
+            found[ALL_DROPPED] = "every recent record was a repeated id or a tombstone"
+        return found
+
+    def obstructed(self, obstacles: Mapping[str, str]) -> None:
+        """Each cause is logged when it begins and when it ends."""
+        for cause in obstacles.keys() - self.obstacles.keys():
+            log.warning("obstacle", extra={"cause": cause, "detail": obstacles[cause]})
+        for cause in self.obstacles.keys() - obstacles.keys():
+            log.info("obstacle gone", extra={"cause": cause})
+        self.obstacles = dict(obstacles)
