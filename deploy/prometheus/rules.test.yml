@@ -33,6 +33,177 @@ tests:
 
   - interval: 1m
     input_series:
+      - {series: 'up{job="another"}', values: '1x10'}
+    alert_rule_test:
+      - alertname: StreamfraudAbsent
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: Prometheus finds no process to scrape
+              runbook: docs/alerts.md#streamfraudabsent
+
+  - interval: 1m
+    input_series:
+      - {series: 'up{job="streamfraud-bad",instance="a"}', values: '1 1 stale'}
+      - {series: 'up{job="streamfraud-moved",instance="a"}', values: '1 1 stale'}
+      - {series: 'up{job="streamfraud-moved",instance="b"}', values: '_ _ 1x10'}
+    alert_rule_test:
+      - alertname: StreamfraudAbsent
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: streamfraud-bad}
+            exp_annotations:
+              summary: Prometheus finds no process to scrape
+              runbook: docs/alerts.md#streamfraudabsent
+
+  - interval: 1m
+    input_series:
+      - {series: 'streamfraud_ready{job="bad"}', values: '1x70'}
+      - {series: 'streamfraud_serving_model{job="bad"}', values: '3x70'}
+      - {series: 'streamfraud_serving_model{job="good",instance="w"}', values: '3x70'}
+      - {series: 'streamfraud_training_interval_seconds{job="good",instance="l"}', values: '86400x70'}
+    alert_rule_test:
+      - alertname: StreamfraudNoLearner
+        eval_time: 70m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: bad}
+            exp_annotations:
+              summary: Workers run, but their learner does not
+              runbook: docs/alerts.md#streamfraudnolearner
+      - {alertname: StreamfraudNoChampion, eval_time: 70m, exp_alerts: []}
+
+  - interval: 1m
+    input_series:
+      - {series: 'streamfraud_training_interval_seconds{job="bad"}', values: '86400x10'}
+      - {series: 'streamfraud_serving_model{job="bad",instance="w"}', values: '3 3 stale'}
+      - {series: 'streamfraud_serving_model{job="single"}', values: '0x10'}
+      - {series: 'streamfraud_training_interval_seconds{job="single"}', values: '86400x10'}
+    alert_rule_test:
+      - alertname: StreamfraudNoWorker
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: bad}
+            exp_annotations:
+              summary: A learner runs, but no worker scores
+              runbook: docs/alerts.md#streamfraudnoworker
+
+  - interval: 1m
+    input_series:
+      - {series: 'streamfraud_stalled_seconds{job="bad"}', values: '0+60x5'}
+      - {series: 'streamfraud_ready{job="bad"}', values: '1 0 1 0 1 0'}
+      - {series: 'streamfraud_stalled_seconds{job="blip"}', values: '0 0 30 90 150 0'}
+    alert_rule_test:
+      - alertname: StreamfraudNoProgress
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: bad}
+            exp_annotations:
+              summary: Records wait, and none has been committed for minutes
+              runbook: docs/alerts.md#streamfraudnoprogress
+
+  - interval: 1m
+    input_series:
+      - {series: 'streamfraud_obstacle{job="bad",cause="open transaction"}', values: '1x5'}
+      - {series: 'streamfraud_obstacle{job="blip",cause="open transaction"}', values: '0 1 0 0 1 1'}
+      - {series: 'streamfraud_obstacle{job="other",cause="no model"}', values: '1x5'}
+    alert_rule_test:
+      - alertname: StreamfraudOpenTransaction
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: bad}
+            exp_annotations:
+              summary: Records wait behind a producer's open transaction
+              runbook: docs/alerts.md#streamfraudopentransaction
+
+  - interval: 1m
+    input_series:
+      - {series: 'streamfraud_obstacle{job="bad",cause="stalled partition"}', values: '1x5'}
+      - {series: 'streamfraud_obstacle{job="good",cause="stalled partition"}', values: '0x5'}
+    alert_rule_test:
+      - alertname: StreamfraudStalledPartition
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: bad}
+            exp_annotations:
+              summary: A partition holds records, but gives none
+              runbook: docs/alerts.md#streamfraudstalledpartition
+
+  - interval: 1m
+    input_series:
+      - {series: 'streamfraud_duplicates_total{job="repeats"}', values: '0+99x15'}
+      - {series: 'streamfraud_tombstones_total{job="repeats"}', values: '0+0x15'}
+      - {series: 'streamfraud_decisions_total{job="repeats"}', values: '0+1x15'}
+      - {series: 'streamfraud_duplicates_total{job="nulls"}', values: '0+0x15'}
+      - {series: 'streamfraud_tombstones_total{job="nulls"}', values: '0+50x15'}
+      - {series: 'streamfraud_decisions_total{job="nulls"}', values: '0+0x15'}
+      - {series: 'streamfraud_duplicates_total{job="good"}', values: '0+20x15'}
+      - {series: 'streamfraud_tombstones_total{job="good"}', values: '0+5x15'}
+      - {series: 'streamfraud_decisions_total{job="good"}', values: '0+900x15'}
+    alert_rule_test:
+      - alertname: StreamfraudDroppingRecords
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: repeats}
+            exp_annotations:
+              summary: Most records are dropped as repeats or tombstones
+              runbook: docs/alerts.md#streamfrauddroppingrecords
+          - exp_labels: {severity: critical, job: nulls}
+            exp_annotations:
+              summary: Most records are dropped as repeats or tombstones
+              runbook: docs/alerts.md#streamfrauddroppingrecords
+
+  - interval: 1m
+    input_series:
+      - {series: 'streamfraud_duplicate_horizon_seconds{job="bad",instance="a",kind="actual"}', values: '4800x10'}
+      - {series: 'streamfraud_duplicate_horizon_seconds{job="bad",instance="b",kind="actual"}', values: '604800x10'}
+      - {series: 'streamfraud_duplicate_horizon_seconds{job="bad",instance="a",kind="configured"}', values: '604800x10'}
+      - {series: 'streamfraud_duplicate_horizon_seconds{job="good",instance="a",kind="actual"}', values: '604800x10'}
+      - {series: 'streamfraud_duplicate_horizon_seconds{job="good",instance="a",kind="configured"}', values: '604800x10'}
+    alert_rule_test:
+      - alertname: StreamfraudShortDuplicateHorizon
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: bad}
+            exp_annotations:
+              summary: Repeated ids are caught for less time than configured
+              runbook: docs/alerts.md#streamfraudshortduplicatehorizon
+
+  - interval: 1m
+    input_series:
+      - {series: 'streamfraud_serving_model{job="worker",instance="w"}', values: '0x10'}
+      - {series: 'streamfraud_champion_info{job="worker",instance="l"}', values: '1x10'}
+      - {series: 'streamfraud_serving_model{job="lost"}', values: '4 4 0x8'}
+      - {series: 'streamfraud_serving_model{job="new"}', values: '0x10'}
+      - {series: 'streamfraud_serving_model{job="first"}', values: '0x7 1x2'}
+    alert_rule_test:
+      - alertname: StreamfraudScoringWithoutModel
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: worker}
+            exp_annotations:
+              summary: There is or was a champion, but scores are null
+              runbook: docs/alerts.md#streamfraudscoringwithoutmodel
+          - exp_labels: {severity: critical, job: lost}
+            exp_annotations:
+              summary: There is or was a champion, but scores are null
+              runbook: docs/alerts.md#streamfraudscoringwithoutmodel
+
+  - interval: 1m
+    input_series:
+      - {series: 'streamfraud_obstacle{job="bad",cause="damaged model"}', values: '1x5'}
+      - {series: 'streamfraud_obstacle{job="good",cause="damaged model"}', values: '0x5'}
+    alert_rule_test:
+      - alertname: StreamfraudDamagedModel
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: bad}
+            exp_annotations:
+              summary: A worker has passed over the champion, as it is damaged
+              runbook: docs/alerts.md#streamfrauddamagedmodel
+
+  - interval: 1m
+    input_series:
       - {series: 'streamfraud_consumer_lag_records{job="bad",topic="payments"}', values: '6000+100x15'}
       - {series: 'streamfraud_consumer_lag_records{job="catching-up",topic="payments"}', values: '900000-9000x15'}
       - {series: 'streamfraud_consumer_lag_records{job="small",topic="payments"}', values: '100+10x15'}

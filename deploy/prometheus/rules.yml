@@ -18,6 +18,94 @@ groups:
           summary: The daemon runs, but cannot decide on transactions
           runbook: docs/alerts.md#streamfraudnotready
 
+      - alert: StreamfraudAbsent
+        expr: |
+          group by (job) (max_over_time(up{job=~"streamfraud.*"}[1d])) unless on (job) up
+          or (absent(up{job=~"streamfraud.*"}) unless on () max_over_time(up{job=~"streamfraud.*"}[1d]))
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: Prometheus finds no process to scrape
+          runbook: docs/alerts.md#streamfraudabsent
+
+      - alert: StreamfraudNoLearner
+        expr: count by (job) (streamfraud_serving_model) unless on (job) streamfraud_training_interval_seconds
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Workers run, but their learner does not
+          runbook: docs/alerts.md#streamfraudnolearner
+
+      - alert: StreamfraudNoWorker
+        expr: count by (job) (streamfraud_training_interval_seconds) unless on (job) streamfraud_serving_model
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: A learner runs, but no worker scores
+          runbook: docs/alerts.md#streamfraudnoworker
+
+      - alert: StreamfraudNoProgress
+        expr: max by (job) (streamfraud_stalled_seconds) > 120
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: Records wait, and none has been committed for minutes
+          runbook: docs/alerts.md#streamfraudnoprogress
+
+      - alert: StreamfraudOpenTransaction
+        expr: max by (job) (streamfraud_obstacle{cause="open transaction"}) > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: Records wait behind a producer's open transaction
+          runbook: docs/alerts.md#streamfraudopentransaction
+
+      - alert: StreamfraudStalledPartition
+        expr: max by (job) (streamfraud_obstacle{cause="stalled partition"}) > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: A partition holds records, but gives none
+          runbook: docs/alerts.md#streamfraudstalledpartition
+
+      - alert: StreamfraudDroppingRecords
+        expr: |
+          sum by (job) (rate(streamfraud_duplicates_total[10m]) + rate(streamfraud_tombstones_total[10m]))
+          > sum by (job) (rate(streamfraud_decisions_total[10m]))
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: Most records are dropped as repeats or tombstones
+          runbook: docs/alerts.md#streamfrauddroppingrecords
+
+      - alert: StreamfraudShortDuplicateHorizon
+        expr: |
+          min by (job) (streamfraud_duplicate_horizon_seconds{kind="actual"})
+          < min by (job) (streamfraud_duplicate_horizon_seconds{kind="configured"})
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Repeated ids are caught for less time than configured
+          runbook: docs/alerts.md#streamfraudshortduplicatehorizon
+
+      - alert: StreamfraudScoringWithoutModel
+        expr: |
+          count by (job) (streamfraud_serving_model == 0)
+          and on (job) (streamfraud_champion_info or max_over_time(streamfraud_serving_model[1d]) > 0)
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: There is or was a champion, but scores are null
+          runbook: docs/alerts.md#streamfraudscoringwithoutmodel
+
+      - alert: StreamfraudDamagedModel
+        expr: max by (job) (streamfraud_obstacle{cause="damaged model"}) > 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: A worker has passed over the champion, as it is damaged
+          runbook: docs/alerts.md#streamfrauddamagedmodel
+
       - alert: StreamfraudFallingBehind
         expr: |
           sum by (job, topic) (streamfraud_consumer_lag_records) > 5000
@@ -87,7 +175,9 @@ groups:
           runbook: docs/alerts.md#streamfraudlabelsunmatched
 
       - alert: StreamfraudNoChampion
-        expr: max by (job) (streamfraud_ready) == 1 unless on (job) streamfraud_champion_info
+        expr: |
+          max by (job) (streamfraud_ready) == 1
+          unless on (job) (streamfraud_champion_info or streamfraud_serving_model > 0)
         for: 1h
         labels: {severity: warning}
         annotations:
