@@ -1,5 +1,6 @@
 """The columnar batches that the parts of the engine hand each other."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -95,23 +96,40 @@ class Outcomes:
 
 @dataclass(frozen=True)
 class Rows:
-    """Features as a model takes them: a float32 matrix, and the nominal fields' text."""
+    """Features as a model takes them: a float32 matrix, then the nominal fields' text."""
 
     numbers: Array
     nominals: list[pa.Array]
+    names: list[str]
 
     def __len__(self) -> int:
         return len(self.numbers)
 
     def take(self, rows: Array) -> "Rows":
-        return Rows(self.numbers[rows], [values.take(rows) for values in self.nominals])
+        return Rows(self.numbers[rows], [v.take(rows) for v in self.nominals], self.names)
 
-    def to_struct(self, names: list[str]) -> pa.StructArray:
+    def select(self, names: list[str], nominals: int) -> "Rows":
+        """These columns, the last few of them nominal. One that these rows lack is missing."""
+        if names == self.names and nominals == len(self.nominals):
+            return self
+        width, wanted = self.numbers.shape[1], len(names) - nominals
+        numbers = dict(zip(self.names[:width], self.numbers.T, strict=True))
+        texts = dict(zip(self.names[width:], self.nominals, strict=True))
+        gap, null = np.full(len(self), np.nan, np.float32), pa.nulls(len(self), pa.string())
+        matrix = np.column_stack([numbers.get(name, gap) for name in names[:wanted]])
+        return Rows(matrix, [texts.get(name, null) for name in names[wanted:]], names)
+
+    def to_struct(self) -> pa.StructArray:
         columns = map(pa.array, np.ascontiguousarray(self.numbers.T))
-        return pa.StructArray.from_arrays([*columns, *self.nominals], names)
+        return pa.StructArray.from_arrays([*columns, *self.nominals], self.names)
 
     @classmethod
     def from_struct(cls, features: pa.ChunkedArray) -> "Rows":
         columns = features.combine_chunks().flatten()
         numbers = [column.to_numpy() for column in columns if column.type == pa.float32()]
-        return cls(np.column_stack(numbers), columns[len(numbers) :])
+        return cls(np.column_stack(numbers), columns[len(numbers) :], features.type.names)
+
+    @classmethod
+    def join(cls, parts: Sequence["Rows"]) -> "Rows":
+        nominals = map(pa.concat_arrays, zip(*(part.nominals for part in parts), strict=True))
+        return cls(np.concatenate([part.numbers for part in parts]), [*nominals], parts[0].names)

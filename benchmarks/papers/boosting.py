@@ -19,7 +19,7 @@ def compare(stream: Stream) -> list[object]:
         if not rows.fraud.any():
             continue
         encoding, bootstrap = (
-            Encoding.fit(window.rows, window.time, Layout(stream.settings())),
+            Encoding.fit(window.rows, window.time, Layout(stream.settings()), window.new),
             Bootstrap(start, stop, 20),
         )
         frauds += (weight := bootstrap.total(scored(rows, 0), rows.fraud)[:, 0])

@@ -46,7 +46,10 @@ def batch_peer(stream: Stream, name: str, seed: int) -> pd.DataFrame:
         else:
             model = RandomForestClassifier(random_state=seed)
         window = stream.window(card, None if name == "LightGBM" else _FOREST_ROWS)
-        encoding, rows = Encoding.fit(window.rows, window.time, layout), stream.rows(start, stop)
+        encoding, rows = (
+            Encoding.fit(window.rows, window.time, layout, window.new),
+            stream.rows(start, stop),
+        )
         model.fit(encoding.matrix(window.rows), window.fraud)
         parts.append(scored(rows, model.predict_proba(encoding.matrix(rows.rows))[:, 1]))
     return _with_alerts(stream, pd.concat(parts))

@@ -15,6 +15,7 @@ from benchmarks.speed.tables import Table, later_week, week, wide
 from benchmarks.speed.timing import in_turns, line, print_lines, seconds
 from streamfraud import HellingerBaggingClassifier
 from streamfraud.events import Rows
+from streamfraud.features.layout import Layout
 from streamfraud.primitives.durations import SECOND
 from streamfraud.settings import Settings
 from streamfraud.training.job import Job
@@ -70,7 +71,7 @@ def _race(table: Table) -> None:
     )
     numbers = np.pad(table.X, [(0, 0), (0, 2)], constant_values=np.nan)  # No hour or weekday.
     window = Window(
-        Rows(numbers, []),
+        Rows(numbers, [], Layout(settings).names),
         table.seconds * SECOND,
         table.fraud,
         np.ones(rows),

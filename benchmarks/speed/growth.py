@@ -9,6 +9,7 @@ import pandas as pd
 from benchmarks.speed.timing import process, seconds
 from benchmarks.tables import print_table
 from streamfraud.ledger.log import Log
+from streamfraud.primitives.records import Column
 from streamfraud.settings import Settings
 from streamfraud.simulator import CONFIG, Simulator
 from streamfraud_connectors.workspace.segments import SegmentFolder
@@ -26,7 +27,9 @@ def measure(folder: Path) -> None:
 def _searches(folder: Path) -> Iterator[list[object]]:
     """New ids are the worst case: every file is searched in vain."""
     rng, size = np.random.default_rng(0), Settings.parse(CONFIG).ledger.segment_rows
-    log = Log("rows", np.dtype([("key", "u8"), ("time", "i8")]), SegmentFolder(folder), hashed=True)
+    log = Log(
+        "rows", {"key": Column("u8"), "time": Column("i8")}, SegmentFolder(folder), hashed=True
+    )
     for rows in (10**6, 10**7, 10**8):
         while log.stop < rows:
             records = np.zeros(size, log.dtype)

@@ -70,7 +70,7 @@ def _run(config: Path, role: str, port: int | None, accept_gap: bool, stop: Even
             def connect() -> Stream:
                 fleet = read_fleet_manifest(settings, clients, secret)
                 hand_over(workspace, secret, fleet.seeded_rows, accept_gap)
-                return LearnerStream(settings, clients, reader, owner)
+                return LearnerStream(settings, clients, reader, owner, fleet)
 
             learn(workspace, connect)
     else:

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from streamfraud.engine.learner import Learner
 from streamfraud.engine.scorer import Scorer
 from streamfraud.events import Outcomes, Rows, Step
+from streamfraud.features.layout import Layout
 from streamfraud.ledger.segments import SegmentStore
 from streamfraud.scoring.model import Model
 from streamfraud.settings import Settings
@@ -41,6 +42,15 @@ class Engine:
     def promote(self, model: Model) -> None:
         self.scorer.champion = model
         self.learner.drift.champion_changed()
+
+    def under(self, settings: Settings) -> "Engine":
+        """An engine that goes on from this one with other settings. This one is spent."""
+        ledger = self.learner.ledger
+        ledger.seal(early=Layout(settings).names != Layout(self.settings).names)
+        engine = Engine(settings, ledger.store)
+        engine.restore(self.state())
+        engine.scorer.champion = self.scorer.champion
+        return engine
 
     def take_counts(self) -> Counter[str]:
         """What has been dropped, joined or evicted since the last call."""

@@ -30,7 +30,7 @@ class Scorer:
 
     def rows(self, transactions: Transactions, histories: list[Array]) -> Rows:
         columns = [transactions.numbers, self._calendar(transactions.time), *histories]
-        return Rows(np.ascontiguousarray(np.hstack(columns)), transactions.nominals)
+        return Rows(np.ascontiguousarray(np.hstack(columns)), transactions.nominals, self._names)
 
     def decide(self, transactions: Transactions, clock: Array, rows: Rows) -> pa.Table:
         """The decisions, with the threshold and the features that each was made on."""
@@ -48,7 +48,7 @@ class Scorer:
             decided = [pa.nulls(count), np.zeros(count, bool), pa.nulls(count), reasons]
         columns = [transactions.id, pa.array(transactions.time, TIME), *decided]
         decisions = pa.table(columns, schema=DECISION).append_column("threshold", [thresholds])
-        return decisions.append_column("features", rows.to_struct(self._names))
+        return decisions.append_column("features", rows.to_struct())
 
     def recall(self, batch: Batch, served: pa.Table) -> None:
         """Count decisions that were made before a restart against the budget."""
@@ -62,7 +62,7 @@ class Scorer:
 
     def restore(self, state: dict[str, Any]) -> None:
         for name, table in self.tables.items():
-            table.restore(state["tables"][name])
+            table.restore(state["tables"].get(name) or table.state())
         self._pace = Pace(**state["pace"])
 
     def _calendar(self, time: Array) -> Array:

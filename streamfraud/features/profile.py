@@ -32,6 +32,7 @@ class Profile:
     edges: Array
     weights: Array
     present: Array
+    names: list[str] | None = None  # Of the columns, in a model's.
 
     @classmethod
     def of(cls, X: Array, weight: Array, edges: Array | None = None) -> "Profile":
@@ -45,9 +46,20 @@ class Profile:
         _tally(columns, weight.astype(np.float64), np.ascontiguousarray(edges), weights)
         return cls(edges, weights, present)
 
+    def select(self, names: list[str]) -> "Profile":
+        """These columns. Of one that it lacks, it has seen no row."""
+        if names == self.names:
+            return self
+        own = {name: at for at, name in enumerate(self.names or ())}
+        at = np.array([own.get(name, -1) for name in names], int)
+        parts = (np.pad(p, [(0, 1), (0, 0)])[at] for p in (self.edges, self.weights))
+        return Profile(next(parts), next(parts), np.append(self.present, 0)[at], names)
+
     @property
     def missing(self) -> Array:
-        return np.asarray(self.weights[:, -1] / np.maximum(self.weights.sum(axis=1), 1e-300))
+        """NaN for a column without a row."""
+        with np.errstate(invalid="ignore"):
+            return np.asarray(self.weights[:, -1] / self.weights.sum(axis=1))
 
     def compare(self, X: Array, weight: Array) -> tuple[Array, Array]:
         """The rows' population stability index and missing rate; NaN for not enough data."""
@@ -64,7 +76,7 @@ class Profile:
     def is_sound(self) -> bool:
         columns = len(self.present)
         shapes = (self.edges.shape, self.weights.shape) == ((columns, _EDGES), (columns, _BINS))
-        return shapes and self.edges.dtype == np.float32
+        return shapes and len(self.names or ()) == columns and self.edges.dtype == np.float32
 
 
 @kernel

@@ -16,13 +16,20 @@ BUCKETS = 8
 IDLE_SPANS = 2  # A key untouched for this many longest spans starts afresh.
 SPIKE = 3  # An amount of more than this many times the entity's usual one is a spike.
 
-# A key's sums, per span and bucket. Nominal values have the first three. One count of distinct
-# partners follows for each other entity.
-COUNT, SETTLED, FRAUDS, PRICED, AMOUNT, SQUARES, SPIKES, PARTNERS = range(8)
+# The names below are those under which a key's state is stored.
 
-# A key's times. Nominal values and pairs have the first two.
+# Its counts, per span and bucket. Nominal values have the first three. One count of distinct
+# partners follows for each other entity.
+COUNTS = ["transactions", "settled", "frauds", "priced", "spikes"]
+COUNT, SETTLED, FRAUDS, PRICED, SPIKES, PARTNERS = range(6)
+
+# An entity's sums of amounts, per span and bucket.
+SUMS = ["amounts", "squares"]
+AMOUNT, SQUARES = range(2)
+
+# Its times. Nominal values and pairs have the first two.
+MARKS = ["touched", "latest", "seen", "first fraud", "last fraud", "run start", "run", "spike"]
 TOUCHED, LATEST, LAST_SEEN, FIRST_FRAUD, LAST_FRAUD, RUN_START, RUN_LENGTH, LAST_SPIKE = range(8)
-ENTITY_MARKS = 8
 
 # An entity's features come in this order: its own, those of each span, and those of each partner.
 IDLE, KNOWN_FRAUDS, RUN, SINCE_RUN, SINCE_FIRST_FRAUD, SINCE_LAST_FRAUD = range(6)
@@ -40,16 +47,18 @@ def _tick(time: int, width: int) -> int:
 
 
 @inner
-def _touch(sums: Array, marks: Array, widths: Array, time: int, clock: int) -> None:
+def _touch(counts: Array, sums: Array, marks: Array, widths: Array, time: int, clock: int) -> None:
     """Bring one key up to `time`, emptying the buckets that have left their span."""
     if clock - marks[TOUCHED] > IDLE_SPANS * BUCKETS * widths[-1] or marks[TOUCHED] == NEVER:
         for mark in range(len(marks)):
             marks[mark] = NEVER
     marks[TOUCHED] = max(marks[TOUCHED], clock, time)
     if time > marks[LATEST]:
-        for span in range(len(sums)):
+        for span in range(len(counts)):
             newest = _tick(time, widths[span])
             for age in range(min(BUCKETS, newest - _tick(marks[LATEST], widths[span]))):
+                for kind in range(counts.shape[1]):
+                    counts[span, kind, (newest - age) % BUCKETS] = 0
                 for kind in range(sums.shape[1]):
                     sums[span, kind, (newest - age) % BUCKETS] = 0
         marks[LATEST] = time
@@ -63,11 +72,11 @@ def _bucket(latest: int, width: int, time: int) -> int:
 
 
 @inner
-def _total(sums: Array, span: int, kind: int) -> float:
-    total = 0.0
-    for bucket in range(BUCKETS):
-        total += sums[span, kind, bucket]
-    return total
+def _total(rings: Array, span: int, kind: int) -> float:
+    total = rings[span, kind, 0] + 0  # In 64 bits.
+    for bucket in range(1, BUCKETS):
+        total += rings[span, kind, bucket]
+    return float(total)
 
 
 @inner
@@ -81,31 +90,31 @@ def _hours(now: int, then: int) -> float:
 
 
 @inner
-def _settle(sums: Array, latest: int, widths: Array, time: int, label: int, sign: int) -> None:
+def _settle(counts: Array, latest: int, widths: Array, time: int, label: int, sign: int) -> None:
     if label in (LEGITIMATE, FRAUD):
-        for span in range(len(sums)):
+        for span in range(len(counts)):
             at = _bucket(latest, widths[span], time)
             if at >= 0:
-                sums[span, SETTLED, at] = max(sums[span, SETTLED, at] + sign, 0)
-                sums[span, FRAUDS, at] = max(sums[span, FRAUDS, at] + sign * label, 0)
+                counts[span, SETTLED, at] = max(counts[span, SETTLED, at] + sign, 0)
+                counts[span, FRAUDS, at] = max(counts[span, FRAUDS, at] + sign * label, 0)
 
 
 @inner
-def _apply(sums: Array, marks: Array, widths: Array, outcome: Any) -> None:
+def _apply(counts: Array, sums: Array, marks: Array, widths: Array, outcome: Any) -> None:
     """Count an outcome from when it became known, and take back the one that it corrects."""
     known = max(outcome.clock, outcome.time)
-    _touch(sums, marks, widths, known, outcome.clock)
-    _settle(sums, marks[LATEST], widths, outcome.since, outcome.was, -1)
-    _settle(sums, marks[LATEST], widths, known, outcome.now, 1)
+    _touch(counts, sums, marks, widths, known, outcome.clock)
+    _settle(counts, marks[LATEST], widths, outcome.since, outcome.was, -1)
+    _settle(counts, marks[LATEST], widths, known, outcome.now, 1)
 
 
 @inner
-def _follow_run(sums: Array, marks: Array, outcome: Any) -> None:
+def _follow_run(counts: Array, marks: Array, outcome: Any) -> None:
     """A run is the known frauds since the entity's last transaction known to be legitimate."""
     time, was, now = outcome.time, outcome.was, outcome.now
     length = max(marks[RUN_LENGTH] - (was == FRAUD and time >= marks[RUN_START]), 0)
     if now == FRAUD:
-        alone = _total(sums, len(sums) - 1, FRAUDS) <= 1
+        alone = _total(counts, len(counts) - 1, FRAUDS) <= 1
         marks[FIRST_FRAUD] = time if alone else min(marks[FIRST_FRAUD], time)
         marks[LAST_FRAUD] = time if alone else max(marks[LAST_FRAUD], time)
         marks[RUN_START] = min(marks[RUN_START], time) if length else time
@@ -116,17 +125,19 @@ def _follow_run(sums: Array, marks: Array, outcome: Any) -> None:
 
 
 @inner
-def _describe_amount(sums: Array, latest: int, width: int, amount: float, out: Array) -> float:
+def _describe_amount(
+    counts: Array, sums: Array, latest: int, width: int, amount: float, out: Array
+) -> float:
     """The amount against the entity's earlier ones. Returns the mean of the span's older half."""
-    longest = len(sums) - 1
-    priced = _total(sums, longest, PRICED)
+    longest = len(counts) - 1
+    priced = _total(counts, longest, PRICED)
     mean = _ratio(_total(sums, longest, AMOUNT), priced)
     variance = _ratio(_total(sums, longest, SQUARES), priced) - mean * mean
     old_total = old_priced = 0.0
     for age in range(BUCKETS // 2, BUCKETS):
         at = (_tick(latest, width) - age) % BUCKETS
         old_total += sums[longest, AMOUNT, at]
-        old_priced += sums[longest, PRICED, at]
+        old_priced += counts[longest, PRICED, at]
     old_mean = _ratio(old_total, old_priced)
     # The floor keeps rounding from making a subscription's steady amount look wild.
     deviation = np.sqrt(max(variance, 1e-4 * mean * mean)) if priced > 1 else 0.0
@@ -136,8 +147,8 @@ def _describe_amount(sums: Array, latest: int, width: int, amount: float, out: A
 
 
 @inner
-def _describe_frauds(sums: Array, marks: Array, time: int, out: Array) -> None:
-    frauds, length = _total(sums, len(sums) - 1, FRAUDS), max(marks[RUN_LENGTH], 0)
+def _describe_frauds(counts: Array, marks: Array, time: int, out: Array) -> None:
+    frauds, length = _total(counts, len(counts) - 1, FRAUDS), max(marks[RUN_LENGTH], 0)
     out[KNOWN_FRAUDS], out[RUN] = frauds, length
     out[SINCE_RUN] = _hours(time, marks[RUN_START] if length else NEVER)
     out[SINCE_FIRST_FRAUD] = _hours(time, marks[FIRST_FRAUD] if frauds else NEVER)
@@ -146,23 +157,24 @@ def _describe_frauds(sums: Array, marks: Array, time: int, out: Array) -> None:
 
 @inner
 def _meet(
-    sums: Array, latest: int, widths: Array, kind: int, pair: Array, time: int, clock: int
+    counts: Array, latest: int, widths: Array, kind: int, pair: Array, time: int, clock: int
 ) -> int:
     """Count a partner in the bucket of the last meeting only. Returns the meeting before this."""
     expired = clock - pair[TOUCHED] > IDLE_SPANS * BUCKETS * widths[-1]
     last = NEVER if expired else pair[LATEST]
     pair[TOUCHED], pair[LATEST] = max(pair[TOUCHED], clock, time), max(last, time)
-    for span in range(len(sums) if time > last else 0):
+    for span in range(len(counts) if time > last else 0):
         old, new = _bucket(latest, widths[span], last), _bucket(latest, widths[span], time)
         if old >= 0:
-            sums[span, kind, old] = max(sums[span, kind, old] - 1, 0)
+            counts[span, kind, old] = max(counts[span, kind, old] - 1, 0)
         if new >= 0:
-            sums[span, kind, new] += 1
+            counts[span, kind, new] += 1
     return int(last)
 
 
 @lean_kernel
 def roll_entities(
+    all_counts: Array,
     all_sums: Array,
     all_marks: Array,
     pair_marks: Array,
@@ -183,53 +195,55 @@ def roll_entities(
         while done < len(before) and before[done] <= i:
             slot = outcome_slots[done]
             if slot >= 0:
-                _apply(all_sums[slot], all_marks[slot], widths, outcomes[done])
-                _follow_run(all_sums[slot], all_marks[slot], outcomes[done])
+                _apply(all_counts[slot], all_sums[slot], all_marks[slot], widths, outcomes[done])
+                _follow_run(all_counts[slot], all_marks[slot], outcomes[done])
             done += 1
         if i == len(slots) or slots[i] < 0:
             continue
-        sums, marks, row = all_sums[slots[i]], all_marks[slots[i]], out[i]
+        counts, sums, marks = all_counts[slots[i]], all_sums[slots[i]], all_marks[slots[i]]
+        row = out[i]
         time, amount = times[i], np.float64(amounts[i])
-        _touch(sums, marks, widths, time, clocks[i])
+        _touch(counts, sums, marks, widths, time, clocks[i])
         latest = marks[LATEST]
         row[IDLE], marks[LAST_SEEN] = _hours(time, marks[LAST_SEEN]), max(marks[LAST_SEEN], time)
-        _describe_frauds(sums, marks, time, row)
-        old_mean = _describe_amount(sums, latest, widths[-1], amount, row)
+        _describe_frauds(counts, marks, time, row)
+        old_mean = _describe_amount(counts, sums, latest, widths[-1], amount, row)
         spike = (row[OVER_MEAN] if np.isnan(row[OVER_OLDER_MEAN]) else row[OVER_OLDER_MEAN]) > SPIKE
         row[SINCE_SPIKE], column = _hours(time, marks[LAST_SPIKE]), OWN_FEATURES
         marks[LAST_SPIKE] = max(marks[LAST_SPIKE], time if spike else NEVER)
         for span in range(spans):
-            row[column + SPIKE_SHARE] = _total(sums, span, SPIKES) / max(
-                _total(sums, span, PRICED), 1
+            row[column + SPIKE_SHARE] = _total(counts, span, SPIKES) / max(
+                _total(counts, span, PRICED), 1
             )
             at = _bucket(latest, widths[span], time)
             if at >= 0:
-                sums[span, COUNT, at] += 1
+                counts[span, COUNT, at] += 1
                 if not np.isnan(amount):
-                    sums[span, PRICED, at] += 1
+                    counts[span, PRICED, at] += 1
                     sums[span, AMOUNT, at] += amount
                     sums[span, SQUARES, at] += amount * amount
-                    sums[span, SPIKES, at] += spike
-            mean = _ratio(_total(sums, span, AMOUNT), _total(sums, span, PRICED))
-            row[column + TRANSACTIONS] = _total(sums, span, COUNT)
-            row[column + FRAUD_RATE] = _total(sums, span, FRAUDS) / max(
-                _total(sums, span, SETTLED), 1
+                    counts[span, SPIKES, at] += spike
+            mean = _ratio(_total(sums, span, AMOUNT), _total(counts, span, PRICED))
+            row[column + TRANSACTIONS] = _total(counts, span, COUNT)
+            row[column + FRAUD_RATE] = _total(counts, span, FRAUDS) / max(
+                _total(counts, span, SETTLED), 1
             )
             row[column + MEAN], row[column + MEAN_OVER_OLDER] = mean, _ratio(mean, old_mean)
             column += SPAN_FEATURES
         for other in range(pair_slots.shape[1]):
             if pair_slots[i, other] >= 0:
                 pair = pair_marks[pair_slots[i, other]]
-                last = _meet(sums, latest, widths, PARTNERS + other, pair, time, clocks[i])
+                last = _meet(counts, latest, widths, PARTNERS + other, pair, time, clocks[i])
                 row[column + FIRST_MEETING] = last == NEVER
                 row[column + SINCE_MEETING] = _hours(time, last)
             for span in range(spans):
-                row[column + DISTINCT + span] = _total(sums, span, PARTNERS + other)
+                row[column + DISTINCT + span] = _total(counts, span, PARTNERS + other)
             column += DISTINCT + spans
 
 
 @lean_kernel
 def roll_values(
+    all_counts: Array,
     all_sums: Array,
     all_marks: Array,
     widths: Array,
@@ -247,13 +261,13 @@ def roll_values(
         while done < len(before) and before[done] <= i:
             slot = outcome_slots[done]
             if slot >= 0:
-                _apply(all_sums[slot], all_marks[slot], widths, outcomes[done])
+                _apply(all_counts[slot], all_sums[slot], all_marks[slot], widths, outcomes[done])
             done += 1
         if i < len(slots) and slots[i] >= 0:
-            sums, marks = all_sums[slots[i]], all_marks[slots[i]]
-            _touch(sums, marks, widths, times[i], clocks[i])
+            counts, sums, marks = all_counts[slots[i]], all_sums[slots[i]], all_marks[slots[i]]
+            _touch(counts, sums, marks, widths, times[i], clocks[i])
             at = _bucket(marks[LATEST], widths[0], times[i])
             if at >= 0:
-                sums[0, COUNT, at] += 1
+                counts[0, COUNT, at] += 1
             for kind in range(3):
-                out[i, kind] = _total(sums, 0, kind)
+                out[i, kind] = _total(counts, 0, kind)

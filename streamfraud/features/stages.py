@@ -1,5 +1,6 @@
 """Keyed stages. Each turns its own state and a batch into columns, and shares nothing."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,10 +8,10 @@ import numpy as np
 from streamfraud.events import Outcomes, Transactions
 from streamfraud.features import rolling
 from streamfraud.features.rolling import BUCKETS, IDLE_SPANS
-from streamfraud.features.state import KeyedState
+from streamfraud.features.state import KeyedState, PairState
 from streamfraud.primitives.compiled import Array
 from streamfraud.primitives.durations import spell_duration
-from streamfraud.primitives.records import records
+from streamfraud.primitives.records import Column, records
 from streamfraud.settings import Settings
 
 PLACING_BIT = 48  # From this bit up, a pair has its owner's key, so a fleet keeps them together.
@@ -31,6 +32,10 @@ class Batch:
         return records(rolling.OUTCOME, len(self.outcomes.time), **columns)
 
 
+def _rings(type: str, spans: Sequence[int], kinds: list[str]) -> Column:
+    return Column(type, [list(map(spell_duration, spans)), kinds, list(map(str, range(BUCKETS)))])
+
+
 class EntityStage:
     """The history of one kind of entity, such as cards, and of whom each has dealt with."""
 
@@ -42,9 +47,12 @@ class EntityStage:
         names = entity_feature_names(settings, column)
         self._kept, self._width = np.flatnonzero([bool(name) for name in names]), len(names)
         expiry, limit = IDLE_SPANS * spans[-1], settings.limits.entities
-        sums = np.empty((0, len(spans), rolling.PARTNERS + len(self._others), BUCKETS), np.float32)
-        self._own = KeyedState(sums, rolling.ENTITY_MARKS, expiry, limit)
-        self._pairs = KeyedState(np.empty((0, 0)), 2, expiry, 4 * limit)
+        partners = [entities[other] for other in self._others]
+        # A busy key's counts, and its sums sooner still, would stop rising in float32.
+        counts = _rings("i4", spans, [*rolling.COUNTS, *(f"distinct {name}" for name in partners)])
+        sums = _rings("f8", spans, rolling.SUMS)
+        self._own = KeyedState(len(rolling.MARKS), expiry, limit, counts=counts, sums=sums)
+        self._pairs = PairState(partners, expiry, 4 * limit)
         self.tables = {entities[column]: self._own, f"{entities[column]} pairs": self._pairs}
 
     def roll(self, batch: Batch) -> Array:
@@ -52,13 +60,13 @@ class EntityStage:
         keys, partners = transactions.keys[:, self._column], transactions.keys[:, self._others]
         both = np.concatenate([keys, batch.outcomes.keys[:, self._column]])
         slots = self._own.slots(both, batch.watermark_before)
-        salts = 2 * np.arange(1, len(self._others) + 1, dtype=np.uint64) + 1
-        pairs = keys[:, None] ^ (partners * salts >> np.uint64(64 - PLACING_BIT))
+        pairs = keys[:, None] ^ (partners * self._pairs.salts >> np.uint64(64 - PLACING_BIT))
         pairs *= (partners != 0) & (keys[:, None] != 0)
         pair_slots = self._pairs.slots(pairs.ravel(), batch.watermark_before)
         out = np.full((rows, self._width), np.nan, np.float32)
         rolling.roll_entities(
-            self._own.sums,
+            self._own["counts"],
+            self._own["sums"],
             self._own.marks,
             self._pairs.marks,
             self._widths,
@@ -112,16 +120,10 @@ class NominalStage:
     def __init__(self, settings: Settings) -> None:
         span, self._first = settings.features.spans[-1], len(settings.fields.entities)
         self._widths = np.array([span // BUCKETS])
-        # float64, since a common value's count outgrows float32. The first holds the overall sums.
-        self.tables = {
-            name: KeyedState(
-                np.empty((0, 1, 3, BUCKETS)), 2, IDLE_SPANS * span, settings.limits.categories
-            )
-            for name in [
-                "all traffic",
-                *(f"{field} values" for field in settings.fields.categorical),
-            ]
-        }
+        expiry, limit = IDLE_SPANS * span, settings.limits.categories
+        counts, sums = _rings("i8", [span], rolling.COUNTS[:3]), _rings("f8", [span], [])
+        names = ["all traffic", *(f"{field} values" for field in settings.fields.categorical)]
+        self.tables = {n: KeyedState(2, expiry, limit, counts=counts, sums=sums) for n in names}
 
     def roll(self, batch: Batch) -> Array:
         transactions, rows = batch.transactions, len(batch.transactions)
@@ -131,7 +133,8 @@ class NominalStage:
         for table, column, out in zip(self.tables.values(), keys.T, sums, strict=True):
             slots = table.slots(column, batch.watermark_before)
             rolling.roll_values(
-                table.sums,
+                table["counts"],
+                table["sums"],
                 table.marks,
                 self._widths,
                 slots[:rows],

@@ -2,25 +2,37 @@
 
 from typing import Any
 
+import msgspec
 import numpy as np
 
-from streamfraud.features.rolling import TOUCHED
+from streamfraud.features.rolling import MARKS, TOUCHED
 from streamfraud.primitives.compiled import Array
 from streamfraud.primitives.durations import NEVER
 from streamfraud.primitives.keys import KeyIndex
+from streamfraud.primitives.records import Column, Columns, carry_over
 
 
 class KeyedState:
-    """Keys idle for `expiry` are dropped. Past `limit` keys, those idle longest are evicted."""
+    """Keys idle for `expiry` are dropped. Past `limit` keys, those idle longest are evicted.
 
-    def __init__(self, sums: Array, marks: int, expiry: int, limit: int) -> None:
-        """`sums` is an empty array with the shape and type of the lines."""
-        self.sums, self.marks = sums, np.empty((0, marks), np.int64)
+    Each key has the first `marks` of its times, and any further `columns`.
+    """
+
+    def __init__(self, marks: int, expiry: int, limit: int, **columns: Column) -> None:
+        self._columns = {"marks": Column("i8", [MARKS[:marks]], NEVER), **columns}
+        self._lines = {name: column.empty(0) for name, column in self._columns.items()}
         self._evicted = 0
         self._index, self._expiry, self._limit = KeyIndex(), expiry, limit
 
     def __len__(self) -> int:
         return self._index.size
+
+    def __getitem__(self, column: str) -> Array:
+        return self._lines[column]
+
+    @property
+    def marks(self) -> Array:
+        return self._lines["marks"]
 
     def slots(self, keys: Array, watermark: int) -> Array:
         """The line of each key, valid until the next call. Unknown keys get a fresh one."""
@@ -34,12 +46,19 @@ class KeyedState:
         return evicted
 
     def state(self) -> dict[str, Any]:
-        used = slice(len(self))
-        return {"keys": self._index.keys[used], "sums": self.sums[used], "marks": self.marks[used]}
+        lines = {"keys": self._index.keys} | self._lines
+        return {
+            "columns": msgspec.to_builtins(self._columns),
+            "lines": {name: values[: len(self)] for name, values in lines.items()},
+        }
 
     def restore(self, state: dict[str, Any]) -> None:
-        self.sums, self.marks, self._index = state["sums"], state["marks"], KeyIndex()
-        self._index.add(state["keys"])
+        keys, stored = state["lines"]["keys"], msgspec.convert(state["columns"], Columns)
+        self._fill(keys, carry_over(state["lines"], len(keys), stored, self._columns))
+
+    def _fill(self, keys: Array, lines: dict[str, Array]) -> None:
+        self._lines, self._index = lines, KeyIndex()
+        self._index.add(keys)
 
     def _make_room(self, keys: Array, watermark: int) -> None:
         touched = self.marks[: len(self), TOUCHED]
@@ -51,8 +70,28 @@ class KeyedState:
             self._evicted += len(alive) - spared
             alive = np.sort(alive[np.argsort(-touched[alive], stable=True)[:spared]])
         room = min(2 * len(alive), self._limit) + len(keys)
-        sums = np.zeros((room, *self.sums.shape[1:]), self.sums.dtype)
-        marks = np.full((room, self.marks.shape[1]), NEVER)
-        self.sums.take(alive, axis=0, out=sums[: len(alive)], mode="clip")
-        marks[: len(alive)] = self.marks[alive]
-        self.restore({"keys": self._index.keys[alive], "sums": sums, "marks": marks})
+        for name, column in self._columns.items():
+            lines = column.empty(room)
+            self._lines[name].take(alive, axis=0, out=lines[: len(alive)], mode="clip")
+            self._lines[name] = lines
+        self._fill(self._index.keys[alive], self._lines)
+
+
+class PairState(KeyedState):
+    """A pair's key is salted by the partner's place among all that this entity has ever had."""
+
+    def __init__(self, partners: list[str], expiry: int, limit: int) -> None:
+        super().__init__(2, expiry, limit)
+        self._present = partners
+        self._salt([])
+
+    def state(self) -> dict[str, Any]:
+        return super().state() | {"partners": self._ever}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        super().restore(state)
+        self._salt(state["partners"])
+
+    def _salt(self, earlier: list[str]) -> None:
+        self._ever = list(dict.fromkeys([*earlier, *self._present]))
+        self.salts = np.array([2 * self._ever.index(name) + 3 for name in self._present], "u8")

@@ -31,7 +31,7 @@ class Shard:
         self.tables = dict(self._history.tables) if self._history else {}
         if stage.number == 0:
             limit = 4 * settings.limits.entities
-            self.tables[RECENT_IDS] = KeyedState(np.empty((0, 0)), 1, self._horizon, limit)
+            self.tables[RECENT_IDS] = KeyedState(1, self._horizon, limit)
 
     @property
     def duplicate_horizon(self) -> int:

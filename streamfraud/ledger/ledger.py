@@ -13,7 +13,7 @@ from streamfraud.ledger.outcomes import outcome
 from streamfraud.ledger.segments import SegmentStore
 from streamfraud.primitives.compiled import Array
 from streamfraud.primitives.durations import NEVER
-from streamfraud.primitives.records import records
+from streamfraud.primitives.records import Column, records
 from streamfraud.settings import Settings
 
 UNSCORED = -1
@@ -21,7 +21,13 @@ _SMALL_TABLE = 1024  # Below this many rows, a table's own weight counts, so it 
 
 # `key` is the row's position plus 1. `time` ranks its labels. `since` is when its outcome last
 # changed, so that entity features can take it back from the right bucket.
-_JOINED = np.dtype([("key", "u8"), ("time", "i8"), ("since", "i8"), ("label", "i1")])
+_JOINED = {
+    "key": Column("u8"),
+    "time": Column("i8"),
+    "since": Column("i8"),
+    "label": Column("i1"),
+}
+_ROW = {"key": Column("u8"), "time": Column("i8"), "frontier": Column("i8"), "alert": Column("i1")}
 
 
 class Ledger:
@@ -32,9 +38,8 @@ class Ledger:
     """
 
     def __init__(self, settings: Settings, store: SegmentStore) -> None:
-        keys = len(settings.fields.entities) + len(settings.fields.categorical)
-        row = [("key", "u8"), ("time", "i8"), ("frontier", "i8"), ("alert", "i1")]
-        self.rows = Log("rows", np.dtype([*row, ("keys", "u8", (keys,))]), store, hashed=True)
+        keys = Column("u8", [settings.fields.key_names])
+        self.rows = Log("rows", _ROW | {"keys": keys}, store, hashed=True)
         self.labels = Log("labels", _JOINED, store, hashed=False)
         self.frontier, self.mature = NEVER, 0
         self.store, self._settings = store, settings
@@ -91,12 +96,12 @@ class Ledger:
     def label(self, positions: Array, states: Array) -> None:
         """Keep what is now known of these rows."""
         columns = {"time": states["rank"], "since": states["since"], "label": states["label"]}
-        self.labels.append(records(_JOINED, len(states), key=positions + 1, **columns))
+        self.labels.append(records(self.labels.dtype, len(states), key=positions + 1, **columns))
 
     def label_of(self, positions: Array) -> Array:
         """Each row's latest label record, which says UNKNOWN if it has none."""
         at = self.labels.find((positions + 1).astype(np.uint64))
-        found = records(_JOINED, len(positions), label=UNKNOWN, time=NEVER)
+        found = records(self.labels.dtype, len(positions), label=UNKNOWN, time=NEVER)
         found[at >= 0] = self.labels.take(at[at >= 0])
         return found
 
@@ -124,10 +129,13 @@ class Ledger:
     def is_full(self) -> bool:
         return max(len(self.rows.tail), len(self.labels.tail)) >= self._settings.ledger.segment_rows
 
-    def seal(self) -> None:
-        """Move full tails to the store, and forget the segments that are past the retention."""
+    def seal(self, early: bool = False) -> None:
+        """Move full tails to the store, and forget the segments that are past the retention.
+
+        The rows' must go `early` before the features change, so that a table has one set of them.
+        """
         rows, labels, size = self.rows, self.labels, self._settings.ledger.segment_rows
-        if len(rows.tail) >= size:
+        if len(rows.tail) >= (1 if early else size):
             _, served = self.served(rows.sealed)
             self.store.put_table(f"{rows.seal().name}.parquet", served)
             self._served = []

@@ -2,7 +2,6 @@
 
 from collections import deque
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ from river import base
 
 from streamfraud.errors import UntrainableError, UserError
 from streamfraud.events import Rows
+from streamfraud.features.layout import Layout
 from streamfraud.library.pickles import answer_to_old_names
 from streamfraud.scoring.model import Model
 from streamfraud.settings import Settings
@@ -93,7 +93,9 @@ class RiverClassifier(base.Classifier):  # type: ignore[misc]
     def predict_proba_one(self, x: dict[Any, Any], **_: Any) -> dict[Any, float]:
         if not self._champion:
             return {}
-        score = float(self._champion.score(_rows([x], self._fields))[0])
+        score = float(
+            self._champion.score(_rows([x], self._fields, self._champion.card.features))[0]
+        )
         return {False: 1 - score, True: score}
 
     def predict_one(self, x: dict[Any, Any], **_: Any) -> Any:
@@ -105,16 +107,16 @@ class RiverClassifier(base.Classifier):  # type: ignore[misc]
         nominal = [name for name in names if any(isinstance(r.get(name), str) for r in records)]
         fields, count = ([name for name in names if name not in nominal], nominal), len(records)
         time, keys = self._seen - np.arange(count)[::-1], np.zeros((count, len(nominal)), np.uint64)
-        window = Window(_rows(records, fields), time, np.array(labels), np.ones(count), keys)
+        rows = _rows(records, fields, Layout(settings := self._settings(fields)).names)
+        window = Window(rows, time, np.array(labels), np.ones(count), keys)
         last = self._models.latest
         race = (
             not last
             or self._seen - last.raced_at >= self.race_every
             or self._frauds >= 4 * last.raced_frauds
         )
-        job = Job.after(self._models, self._settings(fields), self._seen, "schedule", race)
+        job = Job.after(self._models, settings, self._seen, "schedule", race)
         with suppress(UntrainableError):
-            job = job if fields == self._fields else replace(job, champion=None)
             self._models.add(model := job.train(window))
             self._fields = fields if model is self._champion else self._fields
 
@@ -132,7 +134,7 @@ class RiverClassifier(base.Classifier):  # type: ignore[misc]
             raise ValueError(str(error)) from None
 
 
-def _rows(records: Any, fields: _Fields) -> Rows:
+def _rows(records: Any, fields: _Fields, names: list[str]) -> Rows:
     """The calendar and the nominal values' histories, which need event time, stay missing."""
     numeric, nominal = fields
     numbers = np.full((len(records), len(numeric) + 2 + 2 * len(nominal)), np.nan, np.float32)
@@ -142,4 +144,4 @@ def _rows(records: Any, fields: _Fields) -> Rows:
         [None if (v := r.get(name)) is None or v != v else str(v) for r in records]
         for name in nominal
     )
-    return Rows(numbers, [pa.array(values, pa.string()) for values in texts])
+    return Rows(numbers, [pa.array(values, pa.string()) for values in texts], names)

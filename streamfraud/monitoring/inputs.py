@@ -83,15 +83,22 @@ class InputMonitor:
         return {
             "slices": [[tick, vars(part)] for tick, part in self._slices.items()],
             "width": self._width,
+            "names": self.names,
             "changing": self._changing,
             "start": self._start,
             "readings": vars(self.readings),
         }
 
     def restore(self, state: dict[str, Any]) -> None:
+        self._changing, self._start = state["changing"], state["start"]
+        if state["names"] not in (
+            self.names,
+            None,
+        ):  # New histories start empty, and drift as they fill.
+            self._start = NEVER
+            return
         if state["width"] == self._width:
             self._slices = {tick: _Slice(**part) for tick, part in state["slices"]}
-        self._changing, self._start = state["changing"], state["start"]
         self.readings = Readings(**state["readings"])
         self.readings.alarms = [(name, kind) for name, kind in self.readings.alarms]
 
@@ -116,7 +123,9 @@ class InputMonitor:
     def _assess(self, tick: int, expected: Expectation | None) -> list[str]:
         X, weight, scored, alerts = self._window(tick)
         if expected:
-            self.readings = self._read(expected.profile, expected.through, X, weight)
+            self.readings = self._read(
+                expected.profile.select(self.names), expected.through, X, weight
+            )
             usual = expected.alert_rate * scored
             far = not usual / _ALERT_FACTOR <= alerts <= usual * _ALERT_FACTOR
             if far and abs(np.sqrt(alerts) - np.sqrt(usual)) > 3:  # Six deviations of a count.

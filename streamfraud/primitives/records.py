@@ -1,10 +1,40 @@
-"""Arrays of fixed-size records, whose columns go by name."""
+"""Arrays of fixed-size records, whose columns go by name, so that stored ones can gain more."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from msgspec import Struct
 
 from streamfraud.primitives.compiled import Array
+
+
+class Column(Struct, frozen=True):
+    """A record holds one value for each combination of the names on the `axes`.
+
+    `blank` is the value of one that was never written.
+    """
+
+    type: str
+    axes: list[list[str]] = []
+    blank: int = 0
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(map(len, self.axes))
+
+    def empty(self, count: int) -> Array:
+        made = np.zeros((count, *self.shape), self.type)  # Its pages cost nothing until written.
+        if self.blank:
+            made.fill(self.blank)
+        return made
+
+
+Columns = dict[str, Column]
+
+
+def dtype_of(columns: Columns) -> np.dtype[Any]:
+    return np.dtype([(name, column.type, column.shape) for name, column in columns.items()])
 
 
 def records(dtype: np.dtype[Any], count: int, **columns: Any) -> Array:
@@ -13,3 +43,26 @@ def records(dtype: np.dtype[Any], count: int, **columns: Any) -> Array:
     for name, values in columns.items():
         made[name] = values
     return made
+
+
+def carry_over(
+    stored: Array | Mapping[str, Array], count: int, old: Columns, new: Columns
+) -> dict[str, Array]:
+    """Each value under its own names, wherever those now stand. What is new is blank.
+
+    >>> old, new = ({"sums": Column("i8", [list(names)])} for names in ("ab", "bc"))
+    >>> carry_over({"sums": np.array([[1, 2]])}, 1, old, new)
+    {'sums': array([[2, 0]])}
+    """
+    carried = {}
+    for name, column in new.items():
+        if old.get(name) == column:
+            carried[name] = stored[name]
+            continue
+        carried[name] = column.empty(count)
+        if name in old:
+            pairs = list(zip(old[name].axes, column.axes, strict=True))
+            source: Any = np.ix_(*([was.index(n) for n in now if n in was] for was, now in pairs))
+            target: Any = np.ix_(*([now.index(n) for n in now if n in was] for was, now in pairs))
+            carried[name][:, *target] = stored[name][:, *source]
+    return carried

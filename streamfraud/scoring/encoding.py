@@ -1,5 +1,6 @@
 """Turns features as served into the matrix that a model's trees take."""
 
+from collections.abc import Set
 from dataclasses import dataclass
 
 import numpy as np
@@ -23,15 +24,21 @@ class Encoding:
     vocabularies: list[pa.Array]
 
     @classmethod
-    def fit(cls, rows: Rows, time: Array, layout: Layout) -> "Encoding":
-        """Leave out the columns that could only tell a tree when a row happened."""
+    def fit(cls, rows: Rows, time: Array, layout: Layout, new: Set[str]) -> "Encoding":
+        """Leave out the columns that could only tell a tree when a row happened.
+
+        Those that are `new` are among them.
+        """
         numbers, vocabularies = rows.numbers, []
         gaps = np.isnan(numbers)
         used = ((numbers != numbers[0]) & ~(gaps & gaps[0])).any(axis=0)
+        used &= [name not in new for name in rows.names[: len(used)]]
         days = (time[-1] - time[0]) / DAY
         used[layout.weekday] &= days >= 14
         used[layout.hour] = days >= 2 or not np.delete(used, layout.hour).any()
-        for values, *history in zip(rows.nominals, layout.shares, layout.rates, strict=True):
+        nominals = zip(rows.nominals, layout.nominals, layout.shares, layout.rates, strict=True)
+        for values, at, *history in nominals:
+            values = values[:0] if rows.names[at] in new else values
             names, counts = pc.value_counts(pc.utf8_lower(values.drop_null())).flatten()
             commonest = np.argsort(-counts.to_numpy(), stable=True)[: MAX_BINS - 2]
             vocabularies.append(names.take(commonest))
@@ -48,5 +55,5 @@ class Encoding:
         for at, (values, known) in enumerate(zip(rows.nominals, self.vocabularies, strict=True)):
             codes = pc.index_in(pc.utf8_lower(values), known).fill_null(len(known)).to_numpy()
             missing = values.is_null().to_numpy(zero_copy_only=False)
-            X[:, len(self.columns) + at] = np.where(missing, np.nan, codes)
+            X[:, len(self.columns) + at] = np.where(missing | (not len(known)), np.nan, codes)
         return X

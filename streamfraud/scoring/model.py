@@ -45,7 +45,7 @@ class Model:
         return np.append(self.encoding.columns, np.arange(total - nominals, total))
 
     def encode(self, rows: Rows) -> Array:
-        return self.bins.encode(self.encoding.matrix(rows))
+        return self.bins.encode(self.encoding.matrix(self._own(rows)))
 
     def score(self, rows: Rows) -> Array:
         return self.calibration(self.forest.predict(self.encode(rows))[:, 0])
@@ -56,7 +56,7 @@ class Model:
 
     def reasons(self, rows: Rows, alerts: Array, count: int) -> pa.ListArray:
         """For each alert, the features that raised the forest's output most, with their values."""
-        alerted = rows.take(np.flatnonzero(alerts))
+        alerted = self._own(rows.take(np.flatnonzero(alerts)))
         contributions = self.forest.contributions(self.encode(alerted))
         top = np.argsort(-contributions, axis=1, stable=True)[:, :count]
         sizes = np.take_along_axis(contributions, top, axis=1)
@@ -87,6 +87,9 @@ class Model:
         if not sound:
             raise CorruptError("not a model: its arrays do not fit together")
         return model
+
+    def _own(self, rows: Rows) -> Rows:
+        return rows.select(self.card.features, len(self.encoding.vocabularies))
 
     def _is_sound(self) -> bool:
         features, columns = len(self.encoding.nominal), self.encoding.columns

@@ -38,6 +38,11 @@ class Schema(Section):
     def texts(self) -> list[str]:
         return list(dict.fromkeys([*self.entities.values(), *self.categorical]))
 
+    @property
+    def key_names(self) -> list[str]:
+        """A name for each of a transaction's keys: its entities', then its categories'."""
+        return [*(f"entity {n}" for n in self.entities), *(f"field {n}" for n in self.categorical)]
+
     @field_validator("timezone")
     @classmethod
     def _known_zone(cls, zone: str) -> str:

@@ -32,7 +32,7 @@ class Prepared:
     """A window, encoded and binned once for any number of recipes."""
 
     def __init__(self, window: Window, layout: Layout) -> None:
-        self.encoding = Encoding.fit(window.rows, window.time, layout)
+        self.encoding = Encoding.fit(window.rows, window.time, layout, window.new)
         X, nominal = self.encoding.matrix(window.rows), self.encoding.nominal
         self.source = TrainingSet(X, window.fraud, nominal)
         self.bins = Bins.fit(X, window.fraud, nominal)

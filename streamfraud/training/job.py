@@ -1,5 +1,6 @@
 """One training job. The same job on the same ledger gives the same model."""
 
+import dataclasses
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -9,7 +10,7 @@ from msgspec.structs import replace
 from streamfraud.balancing.strategies import STRATEGIES
 from streamfraud.errors import UntrainableError
 from streamfraud.features.layout import Layout
-from streamfraud.features.profile import Profile, watched_columns
+from streamfraud.features.profile import Profile, watched_columns, watched_names
 from streamfraud.ledger.ledger import Ledger
 from streamfraud.primitives.compiled import Array
 from streamfraud.primitives.durations import DAY
@@ -46,12 +47,14 @@ class Job:
         return cls(settings, models.next_id, now, cause, race, models.champion(), models.latest)
 
     def run(self, ledger: Ledger) -> Model:
-        settings = self.settings
+        settings, layout = self.settings, Layout(self.settings)
         start = self.now - settings.labels.maturity - settings.window.span
-        window, fresh = mature_window(ledger, start, settings.window.max_rows), None
+        window, fresh = mature_window(ledger, layout, start, settings.window.max_rows), None
         if settings.alerts.policy == "budget":
             with suppress(UntrainableError):
-                fresh = immature_window(ledger, self.now - 7 * DAY, settings.window.max_rows)
+                fresh = immature_window(
+                    ledger, layout, self.now - 7 * DAY, settings.window.max_rows
+                )
         return self.train(window, fresh)
 
     def train(self, window: Window, fresh: Window | None = None) -> Model:
@@ -110,7 +113,9 @@ class Job:
             features=layout.names,
         )
         watched = watched_columns(layout, newest.rows.numbers, newest.keys)
-        reference = Profile.of(watched, newest.weight)
+        reference = dataclasses.replace(
+            Profile.of(watched, newest.weight), names=watched_names(layout)
+        )
         return Model(card, final.encoding, final.bins, final.forest, calibration, reference)
 
     def _choose(self, window: Window) -> tuple[Recipe, list[Heat], list[str]]:
@@ -118,7 +123,7 @@ class Job:
 
         training, race, layout = self.settings.training, self.settings.race, Layout(self.settings)
         names = list(race.strategies or STRATEGIES)
-        features = len(Encoding.fit(window.rows, window.time, layout).nominal)
+        features = len(Encoding.fit(window.rows, window.time, layout, window.new).nominal)
         count = max(round(features * (training.max_features or features**-0.5)), 1)
         plain = incumbent = Recipe(names[0], training.ratio, count, training.min_leaf)
         if self.latest and self.latest.recipe.strategy in names:

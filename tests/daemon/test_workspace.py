@@ -140,7 +140,8 @@ def test_records_that_retention_took_unread_stop_it(rig):
     ("change", "named"),
     [
         ({"features": {"spans": ["2d"]}}, "features.spans"),
-        ({"schema": {"categorical": []}}, "schema.categorical"),
+        ({"schema": {"entities": {"card": "terminal"}}}, "schema.entities.card"),
+        ({"schema": {"timezone": "Europe/Paris"}}, "schema.timezone"),
         ({"secret": "another"}, "STREAMFRAUD_SECRET"),
     ],
 )

@@ -4,6 +4,7 @@ import pytest
 
 from streamfraud.engine.engine import Engine
 from streamfraud.events import Step
+from streamfraud.features.rolling import COUNT, PRICED
 from streamfraud.primitives.durations import DAY, HOUR
 from streamfraud.simulator import START
 from streamfraud_connectors.workspace.segments import SegmentFolder
@@ -80,7 +81,7 @@ def feed(engine, frame):
 
 
 def state_bytes(engine):
-    return sum(table.sums.nbytes + table.marks.nbytes for table in engine.scorer.tables.values())
+    return sum(a.nbytes for table in engine.scorer.tables.values() for a in table._lines.values())
 
 
 def test_a_burst_on_one_card_is_counted_in_constant_memory(tmp_path):
@@ -92,6 +93,19 @@ def test_a_burst_on_one_card_is_counted_in_constant_memory(tmp_path):
         served = feed(engine, frame[first : first + 1000])
     assert served["features"][-1]["card: transactions in 8h"].as_py() == 100_000
     assert state_bytes(engine) == before
+
+
+def test_a_key_with_17_million_events_still_counts_and_sums_each_one(tmp_path):
+    engine, events = Engine(SETTINGS, SegmentFolder(tmp_path)), 2**24 + 1
+    moment = pd.Timestamp(START, unit="us", tz="UTC")
+    frame = stream(1001, card="a", terminal="s", amount=1.0, time=moment)
+    feed(engine, frame[:1])
+    cards = engine.scorer.tables["card"]
+    cards["counts"][0, :, [COUNT, PRICED]] *= events
+    cards["sums"][0] *= events
+    features = feed(engine, frame[1:])["features"][-1]
+    assert features["card: transactions in 8h"].as_py() == np.float32(events + 1000)
+    assert features["card: mean amount in 8h"].as_py() == 1
 
 
 def new_cards(number, day):

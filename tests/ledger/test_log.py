@@ -5,9 +5,11 @@ import pytest
 
 from streamfraud.ledger import index
 from streamfraud.ledger.log import Log
+from streamfraud.primitives.records import Column, dtype_of, records
 from streamfraud_connectors.workspace.segments import SegmentFolder
 
-RECORD = np.dtype([("key", "u8"), ("time", "i8")])
+COLUMNS = {"key": Column("u8"), "time": Column("i8")}
+RECORD = dtype_of(COLUMNS)
 
 
 @pytest.mark.parametrize("retained", [60, 10_000])
@@ -17,7 +19,7 @@ def test_a_key_leads_to_its_newest_record_through_merges_and_restarts(
 ):
     monkeypatch.setattr(index, "_PART_ROWS", 16)
     rng, store, newest = np.random.default_rng(seed), SegmentFolder(tmp_path), {}
-    keys, log = rng.integers(1, 2**64, 600, "u8"), Log("rows", RECORD, store, hashed=True)
+    keys, log = rng.integers(1, 2**64, 600, "u8"), Log("rows", COLUMNS, store, hashed=True)
     store.holding = True
     for turn in range(90):
         records = np.zeros(rng.integers(1, 20), RECORD)
@@ -38,7 +40,23 @@ def test_a_key_leads_to_its_newest_record_through_merges_and_restarts(
             store.flush()
             store.keep_only(set(log.names))
             state, store = log.state(), SegmentFolder(tmp_path)
-            store.holding, log = True, Log("rows", RECORD, store, hashed=True)
+            store.holding, log = True, Log("rows", COLUMNS, store, hashed=True)
             log.restore(state)
     assert len(log.index.runs) <= 12
     assert retained < 100 or (len(log.segments), log.index.runs[0].level) == (81, 2)
+
+
+def test_segments_keep_their_columns_while_the_log_gains_loses_and_reorders_some(tmp_path):
+    log, written = None, []
+    for names in ["ab", "cba", "c", "cba"]:
+        columns = COLUMNS | {"parts": Column("i2", [list(names)])}
+        columns |= {"extra": Column("i1", blank=-1)} if written else {}
+        older, log = log, Log("rows", columns, SegmentFolder(tmp_path), hashed=True)
+        if older:
+            log.restore(older.state())
+        key, parts = len(written) + 1, [ord(name) for name in names]
+        log.append(records(log.dtype, 1, key=key, parts=parts))
+        log.seal()
+        written.append([ord(name) * (name in names) for name in "cba"])
+    rows = log.take(log.find(np.arange(1, 5, dtype="u8")))
+    assert rows["parts"].tolist() == written and rows["extra"].tolist() == [-1, 0, 0, 0]

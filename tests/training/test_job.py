@@ -25,7 +25,9 @@ def train(run, settings, race=True, latest=None):
 
 def window_of(run, max_rows=10**6):
     learner = run.engine.learner
-    return mature_window(learner.ledger, learner.watermark - 17 * DAY, max_rows)
+    return mature_window(
+        learner.ledger, Layout(run.settings), learner.watermark - 17 * DAY, max_rows
+    )
 
 
 def test_by_default_all_16_race_and_the_table_says_who_left_when_and_why(steady):
@@ -61,7 +63,7 @@ def test_a_block_is_scored_without_any_later_row(steady):
     window, recipe = window_of(steady), Recipe("none", 0.1, 7, 2)
     numbers = window.rows.numbers.copy()
     numbers[len(window) * 4 // 5 :] = 0
-    blanked = replace(window, rows=Rows(numbers, window.rows.nominals))
+    blanked = replace(window, rows=replace(window.rows, numbers=numbers))
     whole, cut = (
         Blocks(w, steady.settings, Layout(steady.settings), 0).race("", {"a": recipe, "b": recipe})
         for w in (window, blanked)

@@ -17,16 +17,12 @@ from streamfraud.events import Step
 from streamfraud.settings import Settings
 from streamfraud_connectors.workspace import archive, journal
 from streamfraud_connectors.workspace.journal import Entry
+from streamfraud_connectors.workspace.manifest import stored_keys
+from streamfraud_connectors.workspace.migrations import FORMAT, stamped, upgraded
 from streamfraud_connectors.workspace.models import ModelFolder
 from streamfraud_connectors.workspace.segments import SegmentFolder
 
 log = logging.getLogger(__name__)
-
-
-def engine_keys(settings: Settings) -> dict[str, Any]:
-    """The config without the sections on where it runs, which are not stored."""
-    places = ("kafka", "fleet", "workspace", "metrics")
-    return {key: value for key, value in settings.given().items() if key not in places}
 
 
 class Checkpoints:
@@ -40,6 +36,7 @@ class Checkpoints:
     ) -> None:
         self._folder, self._settings, self._store, self._models = folder, settings, store, models
         self._base = self._batches = 0
+        self._is_old = False
         self._saved: dict[str, Any] | None = None
         self._writer = ThreadPoolExecutor(1)
         self._writing: Future[None] | None = None
@@ -73,11 +70,9 @@ class Checkpoints:
             if last is None or path >= last.path:
                 os.truncate(path, last.end if last and path == last.path else 0)
         self._batches = batches
-        changed = engine_keys(replayed.settings) != engine_keys(self._settings)
-        engine = Engine(self._settings, self._store) if changed else replayed
-        if changed:
-            engine.restore(replayed.state())
-        if changed or self._newest() > self._base:
+        changed = stored_keys(replayed.settings) != stored_keys(self._settings)
+        engine = replayed.under(self._settings) if changed else replayed
+        if changed or self._is_old or self._newest() > self._base:
             self.checkpoint(engine, position)
         return engine
 
@@ -114,7 +109,7 @@ class Checkpoints:
             oldest = next(ledger.rows.parts(ledger.rows.first, ledger.rows.stop), None)
             self._models.forget_before(int(oldest[1]["frontier"][0]) if oldest else ledger.frontier)
         segments = ledger.rows.names + ledger.labels.names
-        saved = {"settings": engine_keys(engine.settings), "position": position}
+        saved = stamped({"settings": stored_keys(engine.settings), "position": position})
         capture = archive.Capture(saved | {"segments": segments, "engine": engine.state()}, copy)
         self._base, self._batches = self._newest() + 1, 0
         return capture, older, set(segments)
@@ -136,7 +131,9 @@ class Checkpoints:
         for path in reversed(self._numbered("npz", 0)):
             try:
                 self._base = int(path.stem)
-                return dict(archive.load(path))
+                saved = dict(archive.load(path))
+                self._is_old = saved.get("format") != FORMAT
+                return upgraded("checkpoint", saved)
             except CorruptError as error:
                 log.error("falling back to the checkpoint before", extra={"cause": str(error)})
         raise CorruptError(

@@ -7,13 +7,18 @@ import msgspec
 
 from streamfraud.errors import CorruptError, UserError
 from streamfraud.features.layout import Layout
+from streamfraud.primitives.durations import spell_duration
 from streamfraud.primitives.hashing import derive_key
 from streamfraud.settings import Settings
 from streamfraud_connectors.workspace.archive import atomic
-from streamfraud_connectors.workspace.checkpoints import engine_keys
+from streamfraud_connectors.workspace.migrations import FORMAT, upgraded
 
-FORMAT = 1
 _MANIFEST = "workspace.json"
+_MEANINGFUL: dict[str, Any] = {
+    "fields": {"timezone", "numeric", "categorical", "entities"},
+    "features": {"spans"},
+    "labels": {"unlabelled"},
+}
 
 
 class Manifest(msgspec.Struct):
@@ -33,15 +38,19 @@ class Manifest(msgspec.Struct):
         cls, settings: Settings, secret: str, live: bool = True, fleet: bool = False
     ) -> "Manifest":
         features = Layout(settings).names
-        return cls(FORMAT, live, fleet, _fingerprint(secret), engine_keys(settings), features)
+        return cls(FORMAT, live, fleet, _fingerprint(secret), stored_keys(settings), features)
 
-    def changes(self, settings: Settings, secret: str) -> list[str]:
-        """Why stored features, entity state and models would mean something else now."""
-        old, new = _meaning(Settings.parse(self.settings)), _meaning(settings)
-        changes = [f"{k} was {old[k]} and is {new[k]}" for k in old if old[k] != new[k]]
-        if not changes and self.features != Layout(settings).names:
+    def changes(self, settings: Settings, secret: str, fixed: bool = False) -> list[str]:
+        """Why what is stored would mean something else now.
+
+        Fields, entities and spans may come and go, unless they are `fixed`, as a fleet's are.
+        """
+        was, fixed = Settings.parse(self.settings), fixed or self.fleet
+        old, new = _meaning(was, fixed), _meaning(settings, fixed)
+        changes = [f"{k} was {v} and is {new[k]}" for k, v in old.items() if new.get(k, v) != v]
+        if fixed and not changes and self.features != Layout(settings).names:
             changes.append("another version of streamfraud made it, with other features")
-        if settings.fields.texts and self.secret != _fingerprint(secret):
+        if was.fields.texts and settings.fields.texts and self.secret != _fingerprint(secret):
             changes.append("STREAMFRAUD_SECRET is not what it was (set, unset or changed)")
         return changes
 
@@ -59,24 +68,47 @@ def read_manifest(path: Path) -> Manifest:
         raise UserError(f"{path} is not a workspace: it has no {_MANIFEST}")
     try:
         fields = msgspec.json.decode((path / _MANIFEST).read_bytes(), type=dict[str, Any])
-        if (found := fields.get("format")) != FORMAT:
-            raise UserError(
-                f"{path} has format {found}; this streamfraud reads {FORMAT}. Upgrade it."
-            )
-        return msgspec.convert(fields, Manifest)
-    except msgspec.DecodeError as error:
+        return msgspec.convert(upgraded("manifest", fields), Manifest)
+    except (msgspec.DecodeError, KeyError) as error:
         raise CorruptError(f"{path / _MANIFEST} is damaged: {error}") from None
+    except UserError as error:
+        raise UserError(f"{path}: {error}") from None
 
 
-def _meaning(settings: Settings) -> dict[str, Any]:
-    fields = settings.fields
-    return {
-        "schema.amount": fields.amount,
+def stored_keys(settings: Settings) -> dict[str, Any]:
+    """The keys that were set, and the defaults of those that give stored values their meaning.
+
+    The sections on where it runs are left out.
+    """
+    given, places = settings.given(), ("kafka", "fleet", "workspace", "metrics")
+    meant = settings.model_dump(mode="json", by_alias=True, include=_MEANINGFUL)
+    given |= {name: keys | given.get(name, {}) for name, keys in meant.items()}
+    return {name: keys for name, keys in given.items() if name not in places}
+
+
+def _meaning(settings: Settings, fixed: bool) -> dict[str, Any]:
+    fields, spans = settings.fields, list(map(spell_duration, settings.features.spans))
+    lists = {
         "schema.numeric": [name for name in fields.numbers if name != fields.amount],
         "schema.categorical": list(fields.categorical),
         "schema.entities": list(fields.entities.items()),
+        "features.spans": spans,
+    }
+    # Several features are taken over the longest span, and do not say so in their names. A category
+    # is hashed with its letter case if it is an entity too.
+    items = {
+        "the longest of features.spans": spans[-1],
+        **{f"schema.entities.{name}": field for name, field in fields.entities.items()},
+        **{
+            f"{name!r} in schema.categorical": "an entity too"
+            if name in fields.entities.values()
+            else "no entity"
+            for name in fields.categorical
+        },
+    }
+    return (lists if fixed else items) | {
+        "schema.amount": fields.amount,
         "schema.timezone": fields.timezone,
-        "features.spans": settings.features.model_dump(mode="json")["spans"],
         "labels.unlabelled": settings.labels.unlabelled,
     }
 

@@ -2,6 +2,7 @@
 
 import logging
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
@@ -10,8 +11,16 @@ from streamfraud.scoring.card import Card
 from streamfraud.scoring.model import Model
 from streamfraud.training.registry import Registry
 from streamfraud_connectors.workspace import archive
+from streamfraud_connectors.workspace.migrations import stamped, upgraded
 
 log = logging.getLogger(__name__)
+
+
+def stored_model(tree: dict[str, Any]) -> Model:
+    try:
+        return Model.from_state(upgraded("model", tree))
+    except (KeyError, TypeError, ValueError) as error:
+        raise CorruptError(f"not a model: {error}") from None
 
 
 class ModelFolder(Registry):
@@ -37,13 +46,13 @@ class ModelFolder(Registry):
 
     def add(self, model: Model) -> None:
         with archive.atomic(self._path(model.card.id)) as file:
-            file.write(archive.dumps(model.state()))
+            file.write(archive.dumps(stamped(model.state())))
         super().add(model)
 
     def load(self, id: int) -> Model:
         if not 0 < id < 10**12 or not self._path(id).exists():
             raise UserError(f"there is no model {id}; `streamfraud models list` shows those kept")
-        return Model.from_state(archive.load(self._path(id)))
+        return stored_model(archive.load(self._path(id)))
 
     def champion(self) -> Model | None:
         while (id := self.champion_id) is not None:

@@ -18,13 +18,14 @@ from streamfraud.errors import CorruptError
 from streamfraud_connectors.kafka.clients import Clients
 from streamfraud_connectors.kafka.transport import Outgoing, place
 from streamfraud_connectors.workspace import archive
+from streamfraud_connectors.workspace.migrations import stamped
 
 _CHUNK_BYTES = 900_000
 _FETCH_BYTES = 2**24
 
 
-def blob_records(where: str, name: str, tree: Any) -> Iterator[Outgoing]:
-    (topic, partition), data = place(where), archive.dumps(tree)
+def blob_records(where: str, name: str, tree: dict[str, Any]) -> Iterator[Outgoing]:
+    (topic, partition), data = place(where), archive.dumps(stamped(tree))
     starts = range(0, len(data), _CHUNK_BYTES)
     for number, start in enumerate(starts):
         chunk = data[start : start + _CHUNK_BYTES]
@@ -81,7 +82,7 @@ class Blobs:
         return self._keep(self._tail.more())
 
     def load(self, name: str) -> Any:
-        """`None` if there has never been one."""
+        """In the format that it was written in. `None` if there has never been one."""
         if (seal := self._values.get(name.encode())) is None:
             return None
         try:

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamfraud.drivers.ordering import Ordering, Release
-from streamfraud.engine.ports import Delivery
+from streamfraud.engine.ports import Delivery, Offsets
 from streamfraud.engine.scorer import Scorer
 from streamfraud.events import Outcomes, Step, Transactions
 from streamfraud.features.layout import Layout
@@ -19,13 +19,14 @@ from streamfraud.scoring.model import Model
 from streamfraud.settings import Settings
 from streamfraud_connectors.kafka.clients import Clients
 from streamfraud_connectors.kafka.fleet.blobs import blob_records
-from streamfraud_connectors.kafka.fleet.manifest import MODEL
+from streamfraud_connectors.kafka.fleet.manifest import MODEL, FleetManifest
 from streamfraud_connectors.kafka.fleet.progress import progress_of
 from streamfraud_connectors.kafka.fleet.topics import FleetTopics
 from streamfraud_connectors.kafka.inbox import Inbox
 from streamfraud_connectors.kafka.reader import Reader
 from streamfraud_connectors.kafka.stream import KafkaStream, Owner
 from streamfraud_connectors.kafka.transport import Outgoing, Polled, place
+from streamfraud_connectors.workspace.migrations import FORMAT
 
 _SURVEY_EVERY_S = 1.0
 
@@ -33,7 +34,15 @@ _SURVEY_EVERY_S = 1.0
 class LearnerStream(KafkaStream):
     """Its own group is also its transactional id, so a second learner fences the first."""
 
-    def __init__(self, settings: Settings, clients: Clients, reader: Reader, owner: Owner) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        clients: Clients,
+        reader: Reader,
+        owner: Owner,
+        manifest: FleetManifest,
+    ) -> None:
+        self._manifest = manifest
         self._fleet, self._workers = FleetTopics(settings), settings.kafka
         ours = {"group": self._fleet.learner_group, "transactions": self._fleet.scored}
         kafka = settings.kafka.model_copy(update=ours)
@@ -41,6 +50,11 @@ class LearnerStream(KafkaStream):
         self._shared: Model | None = None
         self.serial = 0  # The watermark alone can bring outcomes, and no offset vouches for those.
         self._behind, self._survey_at_s = True, 0.0
+
+    def start(self, offsets: Offsets) -> None:
+        super().start(offsets)
+        if self._manifest.format < FORMAT:  # Only one learner gets past the fence.
+            self._transport.transact(self._manifest.records(self._fleet), {})
 
     def read(self, watermark: int, waiting_labels: int) -> Delivery | None:
         if self.reachable and time.monotonic() >= self._survey_at_s:

@@ -1,5 +1,6 @@
 """What a fleet was set up with. A process that differs from it must not take part."""
 
+from collections.abc import Iterator
 from contextlib import closing
 
 import msgspec
@@ -7,20 +8,27 @@ import msgspec
 from streamfraud.errors import UserError
 from streamfraud.settings import Settings
 from streamfraud_connectors.kafka.clients import Clients
-from streamfraud_connectors.kafka.fleet.blobs import Blobs, Tail
+from streamfraud_connectors.kafka.fleet.blobs import Blobs, Tail, blob_records
 from streamfraud_connectors.kafka.fleet.topics import FleetTopics
+from streamfraud_connectors.kafka.transport import Outgoing
 from streamfraud_connectors.workspace.manifest import Manifest
+from streamfraud_connectors.workspace.migrations import upgraded
 
-FORMAT = 1  # Of the records in the fleet's topics.
 MANIFEST, MODEL, SNAPSHOT = "charter", "model", "snapshot"  # The keys under which they are stored.
 
 
 class FleetManifest(msgspec.Struct):
-    """`seeded_rows` is the length of the ledger that seeded the fleet, which identifies it."""
+    """`seeded_rows` is the length of the ledger that seeded the fleet, which identifies it.
+
+    `format` is the newest that the fleet's topics may hold, and keeps older releases out.
+    """
 
     format: int
     manifest: Manifest
     seeded_rows: int
+
+    def records(self, topics: FleetTopics) -> Iterator[Outgoing]:
+        return blob_records(f"{topics.champion}/0", MANIFEST, msgspec.to_builtins(self))
 
 
 def find_fleet_manifest(settings: Settings, clients: Clients, secret: str) -> FleetManifest | None:
@@ -34,10 +42,10 @@ def find_fleet_manifest(settings: Settings, clients: Clients, secret: str) -> Fl
     with closing(Tail(clients)) as tail:
         if (found := Blobs(tail, f"{ours.champion}/0").load(MANIFEST)) is None:
             return None
-    if found["format"] != FORMAT:
-        raise UserError(f"The fleet has format {found['format']}; this streamfraud reads {FORMAT}.")
-    fleet = msgspec.convert(found, FleetManifest)
-    if changes := fleet.manifest.changes(settings, secret):
+    fleet = msgspec.convert(
+        found | {"manifest": upgraded("manifest", found["manifest"])}, FleetManifest
+    )
+    if changes := fleet.manifest.changes(settings, secret, fixed=True):
         raise UserError(
             f"The fleet {settings.kafka.group} does not fit this config: {'; '.join(changes)}."
             " Change it back, or set up a new fleet under another kafka.group."

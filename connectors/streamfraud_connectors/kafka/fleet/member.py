@@ -14,7 +14,6 @@ from streamfraud.drivers.reconnecting import Reconnecting
 from streamfraud.engine.ports import Offsets, StreamError
 from streamfraud.errors import CorruptError, FatalError
 from streamfraud.events import Transactions
-from streamfraud.features.layout import Layout
 from streamfraud.fleet.alignment import Progress, too_far_ahead
 from streamfraud.fleet.worker import Worker
 from streamfraud.primitives.compiled import Array
@@ -33,6 +32,7 @@ from streamfraud_connectors.kafka.reader import Reader, joined, set_aside
 from streamfraud_connectors.kafka.transport import Mark, Outgoing, Polled, place
 from streamfraud_connectors.prometheus import Exporter
 from streamfraud_connectors.vitals import DAMAGED_MODEL
+from streamfraud_connectors.workspace.models import stored_model
 
 log = logging.getLogger(__name__)
 
@@ -233,9 +233,7 @@ class Member:
     def _take_champion(self) -> bool:
         try:
             if state := self._models.load(MODEL):
-                model = Model.from_state(state)
-                if model.card.features != Layout(self._settings).names:
-                    raise CorruptError(f"model {model.card.id} has other features")
+                model = stored_model(state)
                 if not self._champion or self._champion.card.id != model.card.id:
                     log.info("champion", extra={"model": model.card.id})
                 self._champion = model

@@ -14,8 +14,6 @@ from streamfraud_connectors.kafka.clients import Clients
 from streamfraud_connectors.kafka.connection import Connection
 from streamfraud_connectors.kafka.fleet.blobs import blob_records
 from streamfraud_connectors.kafka.fleet.manifest import (
-    FORMAT,
-    MANIFEST,
     MODEL,
     SNAPSHOT,
     FleetManifest,
@@ -27,6 +25,7 @@ from streamfraud_connectors.kafka.stream import KafkaStream, Owner
 from streamfraud_connectors.kafka.transport import Mark
 from streamfraud_connectors.workspace.folder import for_daemon
 from streamfraud_connectors.workspace.manifest import Manifest, has_manifest
+from streamfraud_connectors.workspace.migrations import FORMAT
 
 
 def set_up(
@@ -79,4 +78,4 @@ def _publish(
             transport.transact(records, {f"{ours.log(stage.number)}/{partition}": Mark(0, "")})
     if champion:
         transport.transact(blob_records(champions, MODEL, champion.state()), {})
-    transport.transact(blob_records(champions, MANIFEST, manifest), {})
+    transport.transact(manifest.records(ours), {})

@@ -14,6 +14,8 @@ from streamfraud_connectors.kafka.fleet.blobs import Blobs, Tail, blob_records
 from streamfraud_connectors.kafka.fleet.manifest import SNAPSHOT
 from streamfraud_connectors.kafka.fleet.topics import FleetTopics
 from streamfraud_connectors.kafka.transport import Mark, Transport
+from streamfraud_connectors.workspace.manifest import stored_keys
+from streamfraud_connectors.workspace.migrations import upgraded
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +39,7 @@ class Shards(dict[str, Shard]):
             if (snapshot := Blobs(tail, where).load(SNAPSHOT)) is None:
                 raise CorruptError(f"{where} has lost its snapshot")
             self[name] = shard = Shard(self._settings, stage)
-            shard.restore(snapshot["shard"])
+            shard.restore(upgraded("snapshot", snapshot, stored_keys(self._settings))["shard"])
             self._saved[name] = shard.offset, snapshot["taken_s"]
             if committed is not None and shard.offset > committed:
                 raise StreamError(f"another worker has taken {name} further")
