@@ -4,7 +4,7 @@ WORKDIR /source
 COPY pyproject.toml README.md ./
 COPY streamfraud streamfraud
 COPY connectors connectors
-RUN python -m venv /opt/streamfraud && /opt/streamfraud/bin/pip install --no-cache-dir .
+RUN python -m venv /opt/streamfraud && /opt/streamfraud/bin/pip install --no-cache-dir '.[confluent]'
 
 FROM python:3.11-slim
 RUN useradd --uid 10001 --user-group --create-home --home-dir /var/lib/streamfraud streamfraud

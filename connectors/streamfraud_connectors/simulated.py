@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamfraud.engine.ports import Delivery, Offsets, Stream
-from streamfraud.events import FRAUD, LABELS, Outcomes, Step, keyed
+from streamfraud.events import FRAUD, LABELS, TIME, Outcomes, Step, keyed
 from streamfraud.intake.intake import Intake, Problems
 from streamfraud.primitives.durations import DAY, NEVER, SECOND
 from streamfraud.settings import Settings
@@ -76,7 +76,8 @@ def _live_day(number: int) -> pd.DataFrame:
 def _chunk(day: pd.DataFrame, intake: Intake) -> Chunk:
     table = pa.Table.from_pandas(day)
     frauds = table.filter(table["fraud"])
-    columns = [frauds["id"], frauds["reported"].cast(pa.int64()), np.full(len(frauds), FRAUD)]
+    reported = frauds["reported"].cast(TIME).cast(pa.int64())  # pandas 2 counts nanoseconds.
+    columns = [frauds["id"], reported, np.full(len(frauds), FRAUD)]
     return intake.clean(table, -NEVER, Problems()), pa.table(columns, schema=LABELS)
 
 

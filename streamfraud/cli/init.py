@@ -5,6 +5,7 @@ from pathlib import Path
 from streamfraud.autoconfig.draft import draft
 from streamfraud.cli.terminal import notes
 from streamfraud.errors import UserError
+from streamfraud.primitives.text import printable
 from streamfraud.settings import Settings
 from streamfraud_connectors.files.formats import Source
 
@@ -20,4 +21,4 @@ def init(
         raise UserError("".join([str(error), *flags])) from None
     for warning in config.warnings:
         notes.print(f"Warning: {warning}")
-    print(config.toml)
+    print(printable(config.toml))

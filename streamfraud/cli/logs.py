@@ -5,6 +5,8 @@ from datetime import UTC, datetime
 
 import msgspec
 
+from streamfraud.primitives.text import printable
+
 _STANDARD = {*vars(logging.makeLogRecord({})), "message", "asctime"}
 
 
@@ -13,7 +15,7 @@ class _JsonFormatter(logging.Formatter):
         time = datetime.fromtimestamp(record.created, UTC)
         line = {"time": time, "level": record.levelname.lower(), "event": record.getMessage()}
         facts = {key: value for key, value in vars(record).items() if key not in _STANDARD}
-        return msgspec.json.encode(line | facts, enc_hook=str).decode()
+        return printable(msgspec.json.encode(line | facts, enc_hook=str).decode())
 
 
 def start_logging() -> None:

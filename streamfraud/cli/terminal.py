@@ -1,14 +1,25 @@
-"""Results go to standard output and progress to standard error. Users' text is never markup."""
+"""Results go to standard output and progress to standard error. Users' text is only text."""
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import msgspec
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 from rich.table import Table
+from rich.text import Text
 
-results = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
-notes = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
+from streamfraud.primitives.text import printable
+
+
+class _Console(Console):
+    def render_str(self, text: str, **options: Any) -> Text:
+        """Every string passes here: a line, a table's heading or its cell."""
+        return super().render_str(printable(text), **options)
+
+
+results = _Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+notes = _Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
 
 
 def progress_bar() -> Progress:
@@ -17,7 +28,7 @@ def progress_bar() -> Progress:
 
 
 def print_json(value: object) -> None:
-    print(msgspec.json.format(msgspec.json.encode(value)).decode())
+    print(printable(msgspec.json.format(msgspec.json.encode(value)).decode()))
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -25,7 +36,7 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
     for row in rows:
         table.add_row(*map(spell, row))
     width = results.width if results.is_terminal else 1000
-    Console(markup=False, highlight=False, emoji=False, width=width).print(table)
+    _Console(markup=False, highlight=False, emoji=False, width=width).print(table)
 
 
 def spell(value: object) -> str:

@@ -1,26 +1,13 @@
 """Notices when the mean of a stream of values has moved, with river's ADWIN."""
 
 from collections import deque
-from importlib.machinery import PathFinder
-from importlib.util import module_from_spec
-from typing import Any
 
 import numpy as np
-import river
+from river.drift import ADWIN
 
 from streamfraud.primitives.compiled import Array
 
 _REMEMBERED = 4096
-
-
-def _load_adwin() -> Any:
-    """Without its package, whose other detectors import scipy.stats: a quarter of a start."""
-    spec: Any = PathFinder.find_spec("river.drift.adwin", [f"{river.__path__[0]}/drift"])
-    spec.loader.exec_module(module := module_from_spec(spec))
-    return module.ADWIN
-
-
-ADWIN = _load_adwin()
 
 
 class ShiftDetector:

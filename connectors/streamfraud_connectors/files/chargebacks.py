@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamfraud.errors import UserError
-from streamfraud.events import LABELS, LEGITIMATE
+from streamfraud.events import LABELS, LEGITIMATE, UNKNOWN, VOID
 from streamfraud.intake.intake import Intake, Problems
 from streamfraud.intake.values import as_numbers, as_text, as_verdicts, is_text
 from streamfraud.primitives.compiled import Array
@@ -43,7 +43,7 @@ def read_chargebacks(
     finder = _Finder(source, settings, table)
     fraud = finder.fraud()
     id, paid = finder.id(transactions, fraud)
-    known, times = finder.time(paid, [id, fraud])
+    known, times = finder.time(np.where(finder.blank(fraud), NEVER, paid), [id, fraud])
 
     intake, parts, kept, first = Intake(settings), [], [], 0
     for batch in batches:
@@ -69,7 +69,10 @@ def read_chargebacks(
             f"{strangers:,} of them name no transaction. Ids are compared as text: 007 is not 7"
         )
     dated = labels["time"].to_numpy()
-    if np.mean((dated != NEVER) & (dated <= paid)) > 0.5:
+    # A blank label, as of a declined payment, tells nothing, whenever it is dated.
+    judged = (labels["label"].to_numpy() != VOID) & (paid != NEVER)
+    early = (dated != NEVER) & (dated <= paid)
+    if early[judged].sum() > judged.sum() / 2:
         notes.append(
             "Most of them are dated no later than their transaction, which flatters a backtest."
             ' Set labels.time = "" to go by labels.delay'
@@ -118,6 +121,13 @@ class _Finder:
         if flags:
             raise self._doubt("fraud", "say which rows are fraud", flags, "if all of them are")
         return ""
+
+    def blank(self, fraud: str) -> Array:
+        """The rows that give no verdict. Their dates do not show which column is the labels'."""
+        if not fraud:
+            return np.zeros(len(self._table), bool)
+        verdicts, _ = as_verdicts(self._table[fraud], self._settings.labels.spellings)
+        return np.asarray(verdicts == UNKNOWN)
 
     def id(self, transactions: Transactions, fraud: str) -> tuple[str, Array]:
         """The column, and the time of the transaction that each of its rows names."""

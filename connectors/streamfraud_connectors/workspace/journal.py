@@ -1,7 +1,6 @@
 """The batches since a checkpoint, as archives, each behind its length and CRC-32."""
 
 import io
-import os
 import struct
 import zlib
 from collections.abc import Iterator
@@ -49,7 +48,7 @@ def append(path: Path, step: Step, served: pa.Table, position: Position) -> None
     with path.open("ab") as file:
         file.write(_HEADER.pack(len(data), zlib.crc32(data)) + data)
         file.flush()
-        os.fsync(file.fileno())
+        archive.sync(file.fileno())
 
 
 def read(paths: list[Path]) -> Iterator[Entry]:
