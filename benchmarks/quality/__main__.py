@@ -35,9 +35,11 @@ def main(work: Path) -> None:
         for seed in SEEDS:
             tasks[stream.name, "Random forest", seed] = (learners.batch_peer, stream, "", seed)
             tasks[stream.name, "ARF", seed] = (learners.online_peer, stream, seed)
+    chosen: dict[str, set[str]] = {stream.name: set() for stream in streams}
     for stream in streams:
         for card, start, stop in Stream(stream.name, work).periods():
             if stream.name != "handbook" or card.heats:  # Its 16 fits take minutes a window.
+                chosen[stream.name].add(card.recipe.strategy)
                 tasks[stream.name, "fixed", card.id] = (
                     learners.fixed_strategies,
                     stream,
@@ -54,7 +56,7 @@ def main(work: Path) -> None:
         ours = [stream.decisions(seed).assign(weight=1.0) for seed in SEEDS]
         peers = {name: results(stream.name, name) for name in ("LightGBM", "Random forest", "ARF")}
         _print_peers(stream, {"streamfraud": ours} | peers)
-    _print_fixed({stream.name: results(stream.name, "fixed") for stream in streams})
+    _print_fixed({stream.name: results(stream.name, "fixed") for stream in streams}, chosen)
     header = ["Seed", "Races on drift", "Days to recover", "F-measure over 21 days"]
     print_table("Recovery", header, results("recovery"))
     header = ["Seed", "Features", "Scores", "Errors", "Races started"]
@@ -71,7 +73,7 @@ def _print_peers(stream: Stream, runs: dict[str, list[pd.DataFrame]]) -> None:
     measures = (bootstrap.average_precision, bootstrap.f_measure)
     figures = {k: [np.array([*map(measure, v)]) for measure in measures] for k, v in runs.items()}
     for name, theirs in figures.items():
-        lines.append(line := [name])
+        lines.append(line := [name + learners.CAPS.get(name, "")])
         for ours, seeds in zip(figures["streamfraud"], theirs, strict=True):
             spread = f" ({seeds[:, 0].min():.3f} to {seeds[:, 0].max():.3f})" * (len(seeds) > 1)
             line.append(f"{seeds[:, 0].mean():.3f}{spread}")
@@ -80,10 +82,10 @@ def _print_peers(stream: Stream, runs: dict[str, list[pd.DataFrame]]) -> None:
     print_table(title, ["", "AP", "Our lead", "F-measure", "Our lead"], lines)
 
 
-def _print_fixed(streams: dict[str, list[pd.DataFrame]]) -> None:
+def _print_fixed(streams: dict[str, list[pd.DataFrame]], chosen: dict[str, set[str]]) -> None:
     """AP within each champion's period, averaged by frauds, so that calibration plays no part."""
     columns = []
-    for periods in streams.values():
+    for stream, periods in streams.items():
         sums, frauds = dict.fromkeys(["score", *STRATEGIES], 0.0), 0.0
         for rows in (rows for rows in periods if rows["fraud"].any()):
             bootstrap = Bootstrap(rows.index[0], rows.index[-1] + 1, 20)
@@ -92,11 +94,13 @@ def _print_fixed(streams: dict[str, list[pd.DataFrame]]) -> None:
                 sums[name] += weight * bootstrap.average_precision(rows, name)
         ap = {name: total / frauds for name, total in sums.items()}
         best = max(STRATEGIES, key=lambda name: ap[name][0])
-        lead = interval(ap["score"] - ap[best])
+        lead = f"{interval(ap['score'] - ap[best])} over {best}"
+        if chosen[stream] == {best}:  # That would measure a strategy against itself.
+            lead = f"No comparison: it chose {best}, the best"
         columns.append(
             [
                 *(float(value[0]) for value in ap.values()),
-                f"{lead} over {best}",
+                lead,
                 len(periods),
                 int(frauds[0]),
             ]

@@ -18,6 +18,10 @@ from streamfraud.training.window import Window
 
 _FOREST_ROWS = 15_000  # On a whole window, one fit takes minutes.
 _ARF_LEARNS, _ARF_SCORES = 0.02, 0.1  # Shares of the legitimate rows. It takes a millisecond a row.
+CAPS = {
+    "Random forest": f", capped at {_FOREST_ROWS:,} rows",
+    "ARF": f", capped at {_ARF_LEARNS:.0%} of legitimate rows",
+}
 
 
 def _periods(stream: Stream) -> list[tuple[Card, int, int]]:

@@ -30,7 +30,7 @@ def measure(folder: Path) -> None:
     times = list(_event_s(stream, file))
     scoring_s, whole_s = np.median(times[len(times) // 2 :], axis=0)
     last_week = stream.rows(_EVENTS - len(week().X), _EVENTS)
-    peers = [(peer, predict_s) for peer, predict_s, _ in backtest.peers(last_week, week())]
+    peers = [(f"{peer}, over one week", s) for peer, s, _ in backtest.peers(last_week, week())]
     lines = [line("Features and score, per event", scoring_s, *peer, 5) for peer in peers]
     lines.append(line("With the ledger, the label join and the monitors", whole_s, *peers[0], 5))
     print_lines("The engine", lines)

@@ -40,7 +40,7 @@ def _fitting(ours: Any, forest: Any) -> Lines:
     rivals = HellingerBaggingClassifier(n_jobs=2), LGBMClassifier(n_jobs=1, verbose=-1)
     ours_s, threads_s, boosted_s = in_turns(*(_fit(model, week()) for model in (ours, *rivals)))
     bagging_s = 10 * seconds(_fit(BaggingClassifier(), week()))
-    yield line(fit, ours_s, "scikit-learn's bagging", bagging_s, 150)
+    yield line(fit, ours_s, "scikit-learn's bagging, 10 trees, times 10", bagging_s, 150)
     yield line(fit, ours_s, "Its random forest", forest_s, 30)
     yield line(fit, ours_s, "LightGBM", boosted_s, 1)
     yield line("The same on two threads", threads_s, "One thread", ours_s, 1.7)
@@ -48,7 +48,7 @@ def _fitting(ours: Any, forest: Any) -> Lines:
     yield line("Race and fit on the week", race_s, "One forest's fit", forest_s, 1)
     wide_s = seconds(_fit(HellingerBaggingClassifier(max_features="sqrt"), wide()))
     peer_s = 10 * seconds(_fit(RandomForestClassifier(10), wide()))
-    yield line("Fit on the wide table", wide_s, "Random forest", peer_s, 10)
+    yield line("Fit on the wide table", wide_s, "Random forest, 10 trees, times 10", peer_s, 10)
 
 
 def _scoring(ours: Any, forest: Any, folder: Path) -> Lines:

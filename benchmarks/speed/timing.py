@@ -43,7 +43,8 @@ def in_turns(*works: Callable[[], object]) -> list[float]:
 
 def line(work: str, ours_s: float, peer: str, peer_s: float, target: float) -> list[object]:
     ratio = float(f"{peer_s / ours_s:.3g}")
-    return [work, _spell(ours_s), peer, _spell(peer_s), f"{ratio:,g}", f"{target:g}"]
+    lead = f"{ratio:,g}" if ratio >= target else f"**{ratio:,g}**"
+    return [work, _spell(ours_s), peer, _spell(peer_s), lead, f"{target:g}"]
 
 
 def print_lines(title: str, lines: Iterable[list[object]]) -> None:

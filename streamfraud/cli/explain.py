@@ -10,14 +10,24 @@ from streamfraud_connectors.workspace import audit
 from streamfraud_connectors.workspace.folder import Workspace
 
 
-def explain(workspace: Workspace, id: str, as_json: bool) -> None:
+def explain(workspace: Workspace, id: str, as_json: bool, full: bool = False) -> None:
     facts = audit.explain(workspace, id)
-    (print_json if as_json else _print)(facts)
+    if as_json:
+        print_json(facts)
+    else:
+        _print_answer(facts)
+        results.print()
+        if full:
+            _print_evidence(facts)
+        else:
+            results.print("--full adds every feature as scored, the model and its race.")
     if (again := facts["recomputed"]) and not math.isclose(again["score"], facts["score"]):
         raise FatalError("The stored model does not give the score that was served.")
 
 
-def _print(facts: dict[str, Any]) -> None:
+def _print_answer(facts: dict[str, Any]) -> None:
+    if facts["simulated"]:
+        results.print("This decision was simulated by a backtest. It was never served.\n")
     again = facts["recomputed"]
     lines = [["Score", "none: there was no model yet"]]
     if again:
@@ -34,7 +44,9 @@ def _print(facts: dict[str, Any]) -> None:
             ["Reason" if facts["alert"] else "Raised the score", "Value", "Contribution"],
             ([r["feature"], r["value"] or "missing", r["contribution"]] for r in reasons),
         )
-    results.print()
+
+
+def _print_evidence(facts: dict[str, Any]) -> None:
     features = facts["features"].items()
     print_table(["Feature", "As scored"], ([name, _spell_value(v)] for name, v in features))
     if facts["card"]:

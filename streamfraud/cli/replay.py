@@ -10,6 +10,9 @@ from streamfraud_connectors.config import Secrets, read_settings
 from streamfraud_connectors.files.history import open_history
 from streamfraud_connectors.kafka import feeding
 from streamfraud_connectors.kafka.clients import Clients
+from streamfraud_connectors.workspace.folder import Workspace
+from streamfraud_connectors.workspace.manifest import has_manifest
+from streamfraud_connectors.workspace.numbered import not_backtested
 
 
 def replay(file: Path, config: Path, rate: float | None, labels: Path | None) -> None:
@@ -18,12 +21,19 @@ def replay(file: Path, config: Path, rate: float | None, labels: Path | None) ->
     clients = Clients(settings.kafka, Secrets())
     with open_history(file, settings, labels) as history, progress_bar() as bar:
         task = bar.add_task("Replay", total=history.rows)
+        chunks, folder = history.chunks, Path(settings.workspace.path)
+        if not settings.fields.id and has_manifest(folder):
+            # Once sent, a row's number is an id like any other, which the daemon takes for new.
+            ledger = Workspace(folder).snapshot().learner.ledger
+            chunks = not_backtested(chunks, ledger, settings.fields.time)
         try:
-            for transactions, due in feeding.replay(history.chunks, settings, clients, rate):
+            for transactions, due in feeding.replay(chunks, settings, clients, rate):
                 sent, labelled = sent + transactions, labelled + due
                 bar.advance(task, transactions)
         except StreamError as error:
             raise UserError(f"{error} (after {sent:,} transactions)") from None
     results.print(f"Sent {sent:,} transactions and {labelled:,} labels.")
+    if skipped := history.rows - sent:
+        results.print(f"{skipped:,} left out: the backtest in {folder} has seen them.")
     for reason, count in history.rejected.items():
         results.print(f"{count:,} rejected: {reason}")

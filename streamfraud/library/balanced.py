@@ -7,6 +7,7 @@ from numbers import Real
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from scipy.special import expit
 from sklearn.base import BaseEstimator, clone
 from sklearn.ensemble import BaggingClassifier, ExtraTreesClassifier, RandomForestClassifier
@@ -16,6 +17,7 @@ from streamfraud.balancing.cleaning import TrainingSet
 from streamfraud.balancing.samplers import Sample
 from streamfraud.balancing.strategies import STRATEGIES, Strategy
 from streamfraud.library.base import Classifier, Data, draw_seed
+from streamfraud.library.columns import in_type_of
 from streamfraud.library.trees import HellingerBaggingClassifier
 from streamfraud.primitives.compiled import Array
 from streamfraud.settings.section import suggest
@@ -173,7 +175,10 @@ class StrategySampler(BaseEstimator):  # type: ignore[misc]
         return self
 
     def fit_resample(self, X: Any, y: Any) -> tuple[Any, Array]:
-        """The real rows come first, in their order. `sample_indices_` says which they are."""
+        """The real rows come first, in their order. `sample_indices_` says which they are.
+
+        They keep their values, and every column its type.
+        """
         check_scalar(self.ratio, "ratio", Real, min_val=0, max_val=1, include_boundaries="right")
         if (strategy := named(self.strategy)).each:
             raise ValueError(f"{self.strategy} fits several models; use BalancedClassifier")
@@ -181,5 +186,21 @@ class StrategySampler(BaseEstimator):  # type: ignore[misc]
         fitter = Fitter(data, rarer_class(data), None, self.ratio, draw_seed(self.random_state))
         sample = strategy.pool(fitter.source, self.ratio, np.random.default_rng(fitter.seed))
         self.sample_indices_ = np.sort(np.concatenate([sample.legitimate, sample.frauds]))
-        X, is_rare = fitter.table(sample)
-        return X, data.classes[np.where(is_rare, fitter.rare, 1 - fitter.rare)]
+        y = np.append(data.y[self.sample_indices_], np.full(len(sample.synthetic), fitter.rare))
+        made = data.coding.decode(sample.synthetic)
+        return _joined(X, self.sample_indices_, made), data.classes[y]
+
+
+def _joined(X: Any, rows: Array, made: Any) -> Any:
+    """Real rows are taken from X itself, as a float cannot hold a 19-digit integer."""
+    if not isinstance(X, pd.DataFrame):
+        X = np.asarray(X)
+        return np.concatenate([X[rows], in_type_of(made, X)])
+    real = X.iloc[rows].reset_index(drop=True)
+    if not len(made):
+        return real
+    for at in range(X.shape[1]):
+        new, given = made.iloc[:, at], X.iloc[:, at]
+        nominal = new.dtype == "category"
+        made.isetitem(at, new.astype(given.dtype) if nominal else in_type_of(new.to_numpy(), given))
+    return pd.concat([real, made], ignore_index=True)

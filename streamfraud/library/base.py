@@ -10,6 +10,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, check_is_fitted, check_X_y, validate_data
 
+from streamfraud.library.columns import is_decimal, refuse_time_columns
 from streamfraud.primitives.compiled import Array
 
 _MATRIX = {"dtype": [np.float64, np.float32], "ensure_all_finite": False}
@@ -26,10 +27,11 @@ class Coding:
     def fit(cls, X: Any) -> "Coding":
         if not isinstance(X, pd.DataFrame):
             return cls(None, {})
+        refuse_time_columns(X)
         kinds = {
             at: column.dtype if column.dtype == "category" else column.astype("category").dtype
             for at, (_, column) in enumerate(X.infer_objects().items())
-            if column.dtype.kind in "OSU"
+            if column.dtype.kind in "OSU" and not is_decimal(column)
         }
         return cls(X.columns, kinds)
 
@@ -40,6 +42,11 @@ class Coding:
             for at, kind in self.categories.items():
                 column = X.iloc[:, at]
                 X.isetitem(at, np.where(column.isna(), np.nan, kind.categories.get_indexer(column)))
+        if isinstance(X, pd.DataFrame) and any(kind.kind in "OmM" for kind in X.dtypes):
+            refuse_time_columns(X)
+            X = X.copy()
+            for at in [at for at, kind in enumerate(X.dtypes) if kind.kind == "O"]:
+                X.isetitem(at, X.iloc[:, at].to_numpy(object, na_value=np.nan).astype(float))
         return X
 
     def decode(self, matrix: Array) -> Any:

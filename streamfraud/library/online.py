@@ -11,6 +11,7 @@ from river import base
 from streamfraud.errors import UntrainableError, UserError
 from streamfraud.events import Rows
 from streamfraud.features.layout import Layout
+from streamfraud.library.columns import refuse_times
 from streamfraud.library.pickles import answer_to_old_names
 from streamfraud.scoring.model import Model
 from streamfraud.settings import Settings
@@ -78,6 +79,7 @@ class RiverClassifier(base.Classifier):  # type: ignore[misc]
     def learn_one(self, x: dict[Any, Any], y: Any) -> None:
         if y not in (True, False):
             raise ValueError(f"a label is True or False, or 1 or 0, not {y!r}")
+        refuse_times(x)
         self._rows.append((dict(x), bool(y)))
         self._seen, self._frauds = self._seen + 1, self._frauds + bool(y)
         if len(self._rows) > self.window:
@@ -93,6 +95,7 @@ class RiverClassifier(base.Classifier):  # type: ignore[misc]
     def predict_proba_one(self, x: dict[Any, Any], **_: Any) -> dict[Any, float]:
         if not self._champion:
             return {}
+        refuse_times(x)
         score = float(
             self._champion.score(_rows([x], self._fields, self._champion.card.features))[0]
         )

@@ -33,6 +33,14 @@ def hash_ids(ids: pa.Array) -> Array:
     return hash_text(ids, _ID_KEY)
 
 
+def as_row_numbers(keys: Array) -> Array:
+    """The keys of a file's row numbers, given those of the ids that are spelt the same.
+
+    Only the last bit differs, so a sample that is drawn by key takes the same rows.
+    """
+    return keys ^ np.uint64(1)
+
+
 @inner
 def _rotate(word: np.uint64, bits: int) -> np.uint64:
     return (word << np.uint64(bits)) | (word >> np.uint64(64 - bits))

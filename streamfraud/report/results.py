@@ -3,7 +3,7 @@
 import shutil
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO, Any
@@ -15,14 +15,13 @@ import pyarrow.parquet as pq
 
 from streamfraud.drivers.backtest import backtest
 from streamfraud.engine.engine import Engine
-from streamfraud.engine.ports import Position
 from streamfraud.errors import UntrainableError
 from streamfraud.events import DECISION, LABEL, UNKNOWN, Transactions, keyed
 from streamfraud.intake.intake import Intake
 from streamfraud.ledger.outcomes import outcome
 from streamfraud.primitives.compiled import Array
 from streamfraud.primitives.durations import NEVER
-from streamfraud.primitives.hashing import hash_ids
+from streamfraud.primitives.hashing import as_row_numbers, hash_ids
 from streamfraud.report.settled import Judged, Settled, card_keys
 from streamfraud.report.summary import summarise
 from streamfraud.scoring.card import Card
@@ -30,6 +29,7 @@ from streamfraud.settings import Settings
 from streamfraud_connectors.files.history import INCUMBENT, History
 from streamfraud_connectors.workspace.archive import atomic
 from streamfraud_connectors.workspace.folder import Workspace, for_backtest
+from streamfraud_connectors.workspace.numbered import backtest_position
 
 SCORES, SUMMARY, REPORT, REJECTED = "scores.parquet", "summary.json", "report.html", "rejected.csv"
 _ROW_GROUP = 262_144
@@ -97,7 +97,7 @@ def _replay(
                     scores.write_table(waiting)
                     waiting = DECISION.empty_table()
         scores.write_table(waiting)
-    workspace.checkpoints.checkpoint(engine, Position())
+    workspace.checkpoints.checkpoint(engine, backtest_position(engine))
     return _Run(cards, engine.take_counts(), list(engine.learner.drift.incidents))
 
 
@@ -115,7 +115,9 @@ class _Truth:
     def noting(self, history: History, intake: Intake) -> Iterator[tuple[Transactions, Array]]:
         fields = self._settings.fields
         for table, labels in history.chunks:
-            transactions = intake.transactions(table)
+            transactions, records = intake.transactions(table), keyed(labels)
+            transactions = replace(transactions, key=self._own(transactions.key))
+            records["key"] = self._own(records["key"])
             facts = np.empty(len(table), self._dtype)
             facts["key"] = transactions.key
             if fields.amount:
@@ -125,8 +127,12 @@ class _Truth:
             if fields.incumbent:
                 facts["incumbent"] = table[INCUMBENT].to_numpy()
             self._buffer.write(facts.tobytes())
-            self._labels.append(keyed(labels))
-            yield transactions, self._labels[-1]
+            self._labels.append(records)
+            yield transactions, records
+
+    def _own(self, keys: Array) -> Array:
+        """Row 7 of a file without ids is not the live transaction 7."""
+        return keys if self._settings.fields.id else as_row_numbers(keys)
 
     def judge(self, scores: Path, labelled_until: int | None) -> Iterator[Judged]:
         """Of a repeated id, the first transaction counts, and the latest label."""
@@ -136,7 +142,7 @@ class _Truth:
         labels = labels[np.lexsort((labels["time"], labels["key"]))]
         fact_keys, label_keys = facts["key"][order], labels["key"].copy()
         for batch in pq.ParquetFile(scores).iter_batches():
-            keys = hash_ids(batch["id"])
+            keys = self._own(hash_ids(batch["id"]))
             label = labels[label_keys.searchsorted(keys, "right") - 1]
             given = np.where(label["key"] == keys, label["label"], UNKNOWN)
             truth = outcome(given, True, self._settings.labels.presumed)

@@ -8,7 +8,7 @@ from streamfraud.errors import UserError
 from streamfraud_connectors.workspace import audit
 from streamfraud_connectors.workspace.folder import Workspace
 from tests.command import streamfraud
-from tests.daemon.payments import days, settings
+from tests.daemon.payments import CARD_COUNT, days, settings
 
 
 def test_a_rollback_brings_back_the_threshold_and_outlasts_restarts_and_trainings(trained):
@@ -48,7 +48,11 @@ def test_every_stored_decision_can_be_recomputed(trained):
 
 def test_explain_prints_the_features_the_race_the_threshold_and_the_label(trained):
     alert = [row for row in trained.decisions if row["alert"]][-1]
-    shown = streamfraud("explain", alert["id"], "--workspace", trained.path).stdout
+    short = streamfraud("explain", alert["id"], "--workspace", trained.path).stdout
+    shown = streamfraud("explain", alert["id"], "--workspace", trained.path, "--full").stdout
+    *answer, hint = short.splitlines()
+    assert len(answer) < 20 and "--full" in hint and shown.startswith("\n".join(answer))
+    assert "simulated" not in shown and CARD_COUNT in shown
     assert shown.count(f"{alert['score']:.6g}") == 2
     for part in ["Threshold", "Label", "Race of strategy", alert["reasons"][0]["feature"]]:
         assert part in shown

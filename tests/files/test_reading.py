@@ -162,3 +162,14 @@ def test_an_unusable_file_gets_a_message(name, content, message, tmp_path):
 def test_a_mistake_in_the_config_is_named(text, message, tmp_path):
     with pytest.raises(UserError, match=message):
         read_settings(saved(tmp_path, f"\ufeff[schema]\r\ntime='t'\namount='a'\n{text}", "c.toml"))
+
+
+@pytest.mark.parametrize("column", ["time", "reported_at"])
+@pytest.mark.parametrize(("reported", "early"), [("2025-04-01", False), ("2025-03-01", True)])
+def test_only_real_labels_are_judged_as_dated_too_early(tmp_path, column, reported, early):
+    declined = "".join(f"{id},,2025-03-11 09:30\n" for id in ("007", "008", "009"))
+    labels = saved(tmp_path, f"tx_id,fraud,{column}\n{declined}7,1,{reported} 00:00\n", "l.csv")
+    with open_history(saved(tmp_path, CSV), Settings.parse({"schema": SCHEMA}), labels) as history:
+        notes = " ".join(history.chargebacks.notes)
+    assert ("flatters" in notes) == (early and column == "time")
+    assert (f"{column!r} is when" in notes) == (column == "time" or not early)

@@ -1,22 +1,24 @@
 """Answers an auditor's questions from the workspace alone, as values ready for JSON."""
 
+from contextlib import suppress
 from typing import Any
 
 import msgspec
 import numpy as np
 import pyarrow as pa
 
-from streamfraud.errors import UserError
+from streamfraud.errors import CorruptError, UserError
 from streamfraud.events import DECISION, FRAUD, LEGITIMATE, UNKNOWN, VOID, Rows
 from streamfraud.intake.values import as_text
 from streamfraud.ledger.ledger import Ledger
 from streamfraud.primitives.durations import NEVER, spell_time
-from streamfraud.primitives.hashing import hash_ids
+from streamfraud.primitives.hashing import as_row_numbers, hash_ids
 from streamfraud.scoring.card import Card
 from streamfraud_connectors.workspace.folder import Workspace
 from streamfraud_connectors.workspace.models import ModelFolder
 
 _OUTCOMES = {FRAUD: "fraud", LEGITIMATE: "legitimate", VOID: "void", UNKNOWN: None}
+_RETRIES = 4
 _TIMES = ("trained_at", "trained_through", "raced_at")
 
 
@@ -35,17 +37,20 @@ def describe_model(models: ModelFolder, card: Card) -> dict[str, Any]:
 
 
 def explain(workspace: Workspace, id: str) -> dict[str, Any]:
-    ledger = workspace.snapshot().learner.ledger
-    position = int(ledger.rows.find(hash_ids(as_text(pa.chunked_array([[id]]))))[0])
+    ledger, simulated = _ledger(workspace)
+    key = hash_ids(as_text(pa.chunked_array([[id.encode(errors="replace").decode()]])))
+    position = int(ledger.rows.find(np.append(key, as_row_numbers(key))).max())  # Live ones first.
     if position < 0:
-        raise UserError(
-            f"{workspace.path} holds no transaction {id!r}. It was not read yet, was rejected,"
-            " or is older than ledger.retention."
-        )
+        raise UserError(f"{workspace.path} holds no transaction {id!r}. {_extent(ledger)}")
     first, served = ledger.served(position)
     row = served.slice(position - first, 1)
     facts: dict[str, Any] = row.select(DECISION.names).to_pylist()[0]
-    facts |= {"recomputed": None, "threshold": None, "card": None}
+    facts |= {
+        "simulated": position < simulated,
+        "recomputed": None,
+        "threshold": None,
+        "card": None,
+    }
     if facts["model"] is not None:
         models = workspace.models
         model, rows = models.load(facts["model"]), Rows.from_struct(row["features"])
@@ -58,6 +63,34 @@ def explain(workspace: Workspace, id: str) -> dict[str, Any]:
         }
         facts |= {"threshold": float(threshold[0]), "card": describe_model(models, model.card)}
     return facts | {"label": _label(ledger, position), "features": row["features"][0].as_py()}
+
+
+def _ledger(workspace: Workspace) -> tuple[Ledger, int]:
+    """And how many of its first rows are a backtest's: those that no daemon's total counts."""
+
+    def read() -> tuple[Ledger, int]:
+        engine, position, _ = workspace.checkpoints.replay()
+        ledger = engine.learner.ledger
+        return ledger, ledger.rows.stop - position.totals.get("decisions", 0)
+
+    for _ in range(_RETRIES):
+        with suppress(FileNotFoundError, CorruptError):  # A running daemon may move the files.
+            return read()
+    return read()
+
+
+def _extent(ledger: Ledger) -> str:
+    """What the workspace can vouch for. It cannot know which cause kept an id out."""
+    rows = ledger.rows
+    if rows.first == rows.stop:
+        return "It holds none at all yet."
+    began = spell_time(int(rows.take(np.array([rows.first]))["time"][0]))
+    before = "is past ledger.retention or came" if rows.first else "came"
+    return (
+        f"It holds {rows.stop - rows.first:,}, from {began} to {spell_time(ledger.frontier)}."
+        f" An earlier one {before} before this workspace began, and a later one has not been read"
+        " yet. One from between was rejected, was skipped in a gap, or never arrived under this id."
+    )
 
 
 def _label(ledger: Ledger, position: int) -> dict[str, Any]:

@@ -87,12 +87,15 @@ def explain(
     config: Named = None,
     workspace: Folder = None,
     as_json: Json = False,
+    full: Annotated[
+        bool, typer.Option("--full", help="Also print every feature, the model and its race.")
+    ] = False,
 ) -> None:
     """Show how a transaction was decided, and recompute its score from what is stored."""
     from streamfraud.cli.explain import explain
     from streamfraud.cli.models import find_workspace
 
-    explain(find_workspace(config, workspace), id, as_json)
+    explain(find_workspace(config, workspace), id, as_json, full)
 
 
 @models.command("list")
