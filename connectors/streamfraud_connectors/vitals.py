@@ -22,7 +22,7 @@ class Vitals:
         self._hang_s, self._ready = hang_s, False
         self._beat_s = self._progress_s = time.monotonic()
         self._work: int | None = None
-        self._decided, self._dropped_by_then = -1, 0
+        self._kept, self._dropped_by_then = -1, 0
 
     def beat(self, ready: bool) -> None:
         self._beat_s, self._ready = time.monotonic(), ready
@@ -47,8 +47,9 @@ class Vitals:
     def scoring(self, totals: Mapping[str, int], has_model: bool) -> dict[str, str]:
         """The obstacles that show in what became of the records."""
         dropped = totals.get("duplicates", 0) + totals.get("tombstones", 0)
-        if (decided := totals.get("decisions", 0)) != self._decided:
-            self._decided, self._dropped_by_then = decided, dropped
+        # A worker may hold no partition of the last stage, and so never decide.
+        if (kept := totals.get("decisions", 0) + totals.get("passed on", 0)) != self._kept:
+            self._kept, self._dropped_by_then = kept, dropped
         found = {} if has_model else {NO_MODEL: "decisions have no score"}
         if dropped - self._dropped_by_then >= _DROPPED_IN_A_ROW:
             found[ALL_DROPPED] = "every recent record was a repeated id or a tombstone"

@@ -112,6 +112,8 @@ def operations() -> Iterator[list[Panel]]:
     yield [
         lines("Consumer lag", "Records not yet committed.", "short",
               {"{{topic}}": "sum by (topic) (#consumer_lag_records)"}),
+        lines("Obstacles", "Why records wait, or get no score.", "none",
+              {"{{cause}}": "max by (cause) (#obstacle)"}),
         lines("Not scored", "A dead letter carries its reason in a header.", "ops", {
             "dead letters": rate("dead_letters_total"),
             "duplicates": rate("duplicates_total"),
@@ -124,6 +126,8 @@ def operations() -> Iterator[list[Panel]]:
         }),
     ]
     yield [
+        lines("Stalled", "Since the last progress, while records wait.", "s",
+              {"{{instance}}": "#stalled_seconds"}),
         lines("State", "Keys held in memory, and labels that wait.", "short", {
             "{{table}}": "sum by (table) (#state_keys)",
             "waiting labels": "sum(#labels_waiting)",

@@ -19,11 +19,12 @@ def recover(stream: Stream, store: Store, accept_gap: bool) -> tuple[Engine, Pos
     Also says how many batches were replayed.
     """
     positions = store.positions()
+    stored = positions[-1].offsets
 
     def plan(committed: Offsets) -> tuple[int, Position, list[str]]:
         batches, position, gaps = resume(positions, committed, stream)
         # A backtest's workspace has no offsets either, but it has history, and is meant to be new.
-        if committed and not position.offsets and not store.recover(0).learner.ledger.rows.stop:
+        if committed and not stored and not store.recover(0).learner.ledger.rows.stop:
             gaps.append(
                 "the group has read before, but this workspace is empty: it was lost, or"
                 " workspace.path, if relative, was resolved from another folder"
@@ -36,7 +37,7 @@ def recover(stream: Stream, store: Store, accept_gap: bool) -> tuple[Engine, Pos
         return batches, position, gaps
 
     # A daemon whose workspace is stale must find out before it shuts out the one that is not.
-    committed, stored = stream.committed(), positions[-1].offsets
+    committed = stream.committed()
     if any(offset > stored.get(name, -1) for name, offset in committed.items()):
         plan(committed)
     batches, position, gaps = plan(stream.fence())

@@ -54,6 +54,7 @@ class Worker:
         for shard, values, offset in arrived:
             if (passed := shard.advance(values, offset)) and len(passed.transactions):
                 leaving[shard.stage.number].append(passed)
+                turn.counts["passed on"] += len(passed.transactions)
             turn.counts += shard.take_counts()
         for stage, parts in zip(self.stages[1:], leaving, strict=False):
             turn.posts += StageBatch.join(parts).posts(stage) if parts else ()

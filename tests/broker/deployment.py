@@ -5,12 +5,13 @@ import os
 import signal
 import subprocess
 import uuid
-from contextlib import closing
+from contextlib import closing, contextmanager
 from urllib.error import HTTPError
 from urllib.request import ProxyHandler, build_opener
 
 import pyarrow as pa
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition
+from kafka.admin import ConfigResource
 from prometheus_client.parser import text_string_to_metric_families
 
 from streamfraud.primitives.durations import NEVER
@@ -62,7 +63,35 @@ class Deployment:
     def admin(self):
         return KafkaAdminClient(bootstrap_servers=self.broker.address)
 
-    def send(self, topic, records, partitions=None, **options):
+    def alter(self, topic, configs):
+        with closing(self.admin()) as admin:
+            admin.alter_configs([ConfigResource("TOPIC", self.topics[topic], configs)])
+
+    def expire(self, *topics):
+        """Empty these topics, as retention would."""
+        with closing(self.admin()) as admin:
+            places = [
+                TopicPartition(topic["name"], partition["partition_index"])
+                for topic in admin.describe_topics(list(topics))
+                for partition in topic["partitions"]
+            ]
+            ends = admin.list_partition_offsets(dict.fromkeys(places, -1))
+            admin.delete_records({place: end.offset for place, end in ends.items()})
+
+    @contextmanager
+    def transaction(self, records):
+        """An upstream producer's, which stays open until the block ends."""
+        options = {"bootstrap_servers": self.broker.address, "transactional_id": uuid.uuid4().hex}
+        with closing(KafkaProducer(**options)) as producer:
+            producer.init_transactions()
+            producer.begin_transaction()
+            for record in records:
+                producer.send(self.topics["transactions"], json.dumps(record).encode(), partition=0)
+            producer.flush()
+            yield
+            producer.commit_transaction()
+
+    def send(self, topic, records, partitions=None, headers=None, **options):
         """A record is a dict, raw bytes, or None for a tombstone. By default they take turns."""
         options = {"linger_ms": 50, "batch_size": 2**18, "metrics_enabled": False} | options
         with closing(KafkaProducer(bootstrap_servers=self.broker.address, **options)) as producer:
@@ -71,6 +100,7 @@ class Deployment:
                     self.topics[topic],
                     json.dumps(record).encode() if isinstance(record, dict) else record,
                     b"key" if record is None else None,
+                    headers,
                     partition=partitions[at] if partitions else at % self.partitions,
                 )
                 for at, record in enumerate(records)

@@ -3,11 +3,9 @@
 import json
 import os
 import signal
-from contextlib import closing
 from pathlib import Path
 
 import pandas as pd
-from kafka.admin import ConfigResource
 
 from tests.broker.deployment import stored_features
 from tests.command import streamfraud
@@ -89,15 +87,12 @@ def test_it_goes_live_from_a_backtest_and_counts_nothing_twice(deploy):
 def test_a_decision_that_the_broker_refuses_is_not_skipped(deploy, client):
     site = deploy(config(**UNTRAINED, kafka={"timeout": "3s", "client": client}))
 
-    def limit(size):
-        resource = ConfigResource("TOPIC", site.topics["scores"], {"max.message.bytes": str(size)})
-        with closing(site.admin()) as admin:
-            admin.alter_configs([resource])
-
-    limit(100)
+    site.alter("scores", {"max.message.bytes": "100"})
     site.send("transactions", [payment(1)])
-    daemon = site.start()
-    daemon.wait_for("reconnecting")
-    limit(1_000_000)
-    site.drain(daemon)
+    refused = site.start()
+    assert "max.message.bytes=100" in streamfraud("check", "--config", site.config, code=2).stderr
+    assert refused.exit_code() == 1 and "large" in refused.output.splitlines()[-1].lower()
+    assert len(refused.events("reconnecting")) == 1
+    site.alter("scores", {"max.message.bytes": "1000000"})
+    site.drain(site.start())
     assert [decision["id"] for decision in site.decisions()] == ["1"]

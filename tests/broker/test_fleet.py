@@ -4,6 +4,7 @@ import shutil
 from contextlib import closing
 
 import pandas as pd
+from kafka import KafkaProducer
 from kafka.admin import ConfigResource
 
 from tests.broker.fleet import Fleet
@@ -34,7 +35,8 @@ def test_check_and_a_worker_refuse_a_fleet_that_does_not_fit(deploy):
 def test_a_seeded_fleet_follows_one_learner_and_scores_without_it(deploy):
     site, (rows, labels) = deploy(config(**SMALL), 2, Fleet), days(0, 7)
     site.backtest(rows[:3000], labels, site.workspace)
-    assert "Seeded" in site.set_up()
+    site.config = site.configure("config", training={"min_frauds": 21})
+    assert "as its champion" in " ".join(site.set_up().split())
     site.send("transactions", rows[2500:])
     workers = [site.worker(), site.worker()]
     site.settle(*workers)
@@ -57,11 +59,16 @@ def test_a_seeded_fleet_follows_one_learner_and_scores_without_it(deploy):
         for worker in workers:
             worker.reaches("serving_model", model)
 
+    with closing(KafkaProducer(bootstrap_servers=site.broker.address)) as producer:
+        producer.send(site.own.champion, b"damaged", b"model").get()
+    workers[0].reaches("obstacle", 1, cause="damaged model")
+
     copy = shutil.copytree(site.workspace, site.folder / "second")
     site.workspace, site.config = copy, site.configure("second", workspace={"path": copy})
     second = site.learner().ready()
     site.send("transactions", [payment("lone", 8 * DAY, card="new")])
     site.send("labels", [label("lone")])
+    workers[0].reaches("obstacle", 0, cause="damaged model")
     assert learner.exit_code() == 1 and "Fenced" in learner.output
     site.settle(*workers, learner=second)
     site.send("transactions", [payment("again", 9 * DAY, card="new")])

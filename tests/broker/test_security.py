@@ -1,7 +1,16 @@
 """TLS and SASL, with good and bad credentials."""
 
+import socketserver
+import ssl
+import subprocess
+import threading
+
 import pytest
 
+from streamfraud.errors import UserError
+from streamfraud.settings.running import Kafka
+from streamfraud_connectors.config import Secrets
+from streamfraud_connectors.kafka.clients import Clients
 from tests.broker.server import KEY_PASSWORD, PASSWORD, USER, make_certificate
 from tests.command import streamfraud
 from tests.daemon.payments import UNTRAINED, config, payment
@@ -42,6 +51,38 @@ def test_tls_needs_trust_both_ways(deploy, tmp_path):
     assert "Connected" in check(secured(site, "SSL"))
     assert "CERTIFICATE_VERIFY_FAILED" in check(secured(site, "SSL", ssl_cafile=stranger), 2)
     assert "cannot reach" in check(secured(site, "SSL", ssl_certfile=stranger, ssl_keyfile=key), 2)
+
+
+def test_a_refused_login_ends_the_daemon_with_a_code_that_is_restarted(deploy):
+    site, env = deploy(config()), {"STREAMFRAUD_KAFKA_PASSWORD": "wrong-5512"}
+    daemon = site.start(config=secured(site, "SASL_PLAINTEXT", timeout="2s"), env=SECRETS | env)
+    assert daemon.exit_code() == 1 and "the credentials" in daemon.output
+
+
+def test_an_authority_that_python_3_13_rejects_comes_with_the_cure(tmp_path, monkeypatch):
+    (authority, signer), (_, key) = (make_certificate(tmp_path, n) for n in ("authority", "leaf"))
+    sign = ["openssl", "x509", "-in", tmp_path / "leaf.pem", "-CA", authority, "-CAkey", signer]
+    signed = tmp_path / "signed.pem"
+    request = ["openssl", "req", "-new", "-key", key, "-subj", "/CN=leaf", "-out", sign[3]]
+    password = ["-passin", f"pass:{KEY_PASSWORD}"]
+    subprocess.run([*request, "-addext", "subjectAltName=IP:127.0.0.1", *password], check=True)
+    subprocess.run([*sign, "-req", "-copy_extensions=copy", "-out", signed, *password], check=True)
+    theirs, ours = (
+        ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER),
+        ssl.create_default_context(cafile=authority),
+    )
+    theirs.load_cert_chain(signed, key, KEY_PASSWORD)
+    ours.verify_flags |= ssl.VERIFY_X509_STRICT  # The default from 3.13.
+    monkeypatch.setattr(ssl, "create_default_context", lambda cafile: ours)
+
+    with socketserver.TCPServer(("127.0.0.1", 0), socketserver.BaseRequestHandler) as server:
+        server.socket = theirs.wrap_socket(server.socket, server_side=True)
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        address = f"127.0.0.1:{server.server_address[1]}"
+        kafka = Kafka(bootstrap_servers=address, security_protocol="SSL", timeout="1s")
+        with pytest.raises(UserError, match="keyUsage=critical,keyCertSign"):
+            Clients(kafka, Secrets()).admin()
+        server.shutdown()
 
 
 def test_the_daemon_runs_over_sasl_and_tls_and_shows_no_secret_or_card(deploy, tmp_path, client):

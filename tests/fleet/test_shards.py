@@ -102,6 +102,26 @@ def test_a_shards_output_depends_on_its_log_and_not_on_how_it_is_read(tmp_path):
         np.testing.assert_array_equal(pieces.histories, whole.histories)
 
 
+def test_a_shard_says_how_far_back_it_truly_catches_repeats():
+    settings = configured(fleet={"partitions": 1}, limits={"entities": 100})
+    worker, batch = Worker(settings), transactions(simulated(1, per_day=1000), settings)
+    shard = Shard(settings, worker.stages[0])
+
+    def passed(rows):
+        posts = worker.turn((batch.take(rows), np.zeros(len(rows))), []).posts
+        return len(shard.advance([post.value for post in posts], 0).transactions)
+
+    passed(np.arange(300))
+    assert shard.duplicate_horizon == settings.limits.duplicate_horizon
+    for rows in np.array_split(np.arange(300, len(batch)), 30):
+        passed(rows)
+    shard, state = Shard(settings, shard.stage), stored(shard.state())
+    shard.restore(state)
+    within = batch.time >= shard.clock - shard.duplicate_horizon
+    assert 300 < within.sum() <= 400 and passed(np.flatnonzero(within)) == 0
+    assert passed(np.flatnonzero(~within)[-5:]) == 5
+
+
 def test_a_large_batch_is_divided_into_records_that_kafka_takes():
     settings = configured(fleet={"partitions": 1})
     batch = transactions(simulated(1, per_day=30_000), settings)

@@ -81,9 +81,11 @@ class Connection:
             return {}
 
     def has_members(self) -> bool:
-        """Describing a group shows only classic members. Its state shows those of KIP-848."""
+        """A group of KIP-848 members is described as dead. Only the list has its true state."""
         found = self._clients.within(lambda: self.admin.describe_groups([self._group]))
-        return bool(found[self._group]["members"]) or any(
+        if found[self._group]["group_state"] != "Dead":
+            return bool(found[self._group]["members"])
+        return any(
             group["group_id"] == self._group and group.get("group_state") not in _NO_MEMBERS
             for group in self._clients.within(self.admin.list_groups)
         )

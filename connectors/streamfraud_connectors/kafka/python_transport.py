@@ -18,6 +18,7 @@ class PythonTransport(ConsumerRebalanceListener):  # type: ignore[misc]
         self._clients, self._member = clients, member
         self.assignment: list[str] | None = None
         self._paused: set[str] = set()
+        self._placed = False
         reading: dict[str, Any] = {"max_partition_fetch_bytes": 2**22}
         writing = {"batch_size": min(batch_bytes, BATCH_BYTES)}
         if member:
@@ -42,10 +43,11 @@ class PythonTransport(ConsumerRebalanceListener):  # type: ignore[misc]
         self._consumer.subscribe(topics, listener=self)
 
     def on_partitions_revoked(self, revoked: Any) -> None:
-        self.assignment = None
+        self.assignment, self._placed = None, False
 
     def on_partitions_assigned(self, assigned: Any) -> None:
         self.assignment = sorted(f"{topic}/{number}" for topic, number in assigned)
+        self._placed = False
 
     def seek(self, offsets: Offsets) -> None:
         # Taken now, not at each commit: a member that has been expelled has no generation, and the
@@ -58,7 +60,7 @@ class PythonTransport(ConsumerRebalanceListener):  # type: ignore[misc]
         for name, offset in offsets.items():
             self._consumer.seek(_partition(name), offset)
         self._consumer.resume(*map(_partition, offsets))
-        self._paused = set()
+        self._paused, self._placed = set(), True
 
     def pause(self, names: set[str]) -> None:
         self._consumer.pause(*map(_partition, names - self._paused))
@@ -68,8 +70,10 @@ class PythonTransport(ConsumerRebalanceListener):  # type: ignore[misc]
     def poll(self, wait_ms: int, most: int) -> Polled:
         try:
             polled = self._consumer.poll(wait_ms, most)
-        except errors.NoOffsetForPartitionError:  # Newly assigned. `seek` is about to say where.
-            return {}
+        except (errors.NoOffsetForPartitionError, errors.OffsetOutOfRangeError) as error:
+            if self._placed:
+                raise translated(error) from None
+            return {}  # Newly assigned. `seek` is about to say where.
         except errors.KafkaError as error:
             raise translated(error) from None
         return {

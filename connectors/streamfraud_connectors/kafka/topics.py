@@ -35,7 +35,10 @@ class Limits:
 def limits(admin: KafkaAdminClient, names: list[str]) -> dict[str, Limits]:
     found = dict.fromkeys(names, Limits())
     asked = [ConfigResource("TOPIC", name) for name in names]
-    told = admin.describe_configs(asked, config_filter="all")["topic"] if names else {}
+    try:
+        told = admin.describe_configs(asked, config_filter="all").get("topic", {})
+    except (errors.AuthorizationError, errors.UnsupportedVersionError):
+        return found
     for name, configs in told.items():
         if {"max.message.bytes", "cleanup.policy"} <= configs.keys():
             size, policy = (configs[k]["value"] for k in ("max.message.bytes", "cleanup.policy"))

@@ -1,0 +1,165 @@
+"""What could stop scoring in silence, on the real broker."""
+
+import json
+from contextlib import closing, suppress
+from threading import Event
+
+import confluent_kafka
+import pytest
+from kafka import TopicPartition
+
+from streamfraud.drivers.daemon import Daemon
+from streamfraud.drivers.ordering import FOREVER, Release
+from streamfraud.engine.retraining import InlineTrainer
+from streamfraud.errors import UserError
+from streamfraud.fleet import batches
+from streamfraud_connectors.config import Secrets, read_settings
+from streamfraud_connectors.kafka.clients import Clients
+from streamfraud_connectors.kafka.fleet.blobs import Blobs, Tail
+from streamfraud_connectors.kafka.fleet.learner import LearnerStream
+from streamfraud_connectors.kafka.reader import Reader
+from streamfraud_connectors.kafka.stream import KafkaStream, Owner
+from streamfraud_connectors.prometheus import Exporter
+from streamfraud_connectors.workspace.folder import for_learner
+from tests.broker.fleet import Fleet
+from tests.broker.server import until
+from tests.command import streamfraud
+from tests.daemon.payments import HOUR, START, UNTRAINED, config, label, payment
+from tests.daemon.rig import Killed
+
+
+class Latin1(str):
+    def encode(self, *_):
+        return super().encode("latin-1")
+
+
+def connect(site, kind=KafkaStream, **options):
+    settings = read_settings(site.config)
+    clients = Clients(settings.kafka, Secrets())
+    return kind(settings, clients, Reader.of(settings, ""), Owner(), **options)
+
+
+def test_a_daemon_fits_its_topics_and_says_what_holds_it_up(deploy, client):
+    site = deploy(config(**UNTRAINED, kafka={"client": client}))
+    topic = site.topics["transactions"]
+    site.alter("dead_letters", {"max.message.bytes": "262144", "cleanup.policy": "compact"})
+    site.alter("scores", {"max.message.bytes": "8192"})
+    site.send("transactions", [b"x" * 300_000, b"[]", *map(payment, range(1000))])
+    site.send("transactions", [payment("odd")], headers=[(Latin1("\xff\xfe"), b"")])
+    site.drain(daemon := site.start())
+    assert len(site.decisions()) == 1001
+    large, small = site.read("dead_letters")
+    assert dict(large.headers)["truncated_from"] == b"300000"
+    assert (small.key, small.value) == (f"{topic}/0/1".encode(), b"[]")
+
+    with site.transaction([payment("open")]):
+        site.send("transactions", [payment(f"behind-{n}") for n in range(59)])
+        found = json.loads(streamfraud("check", "--config", site.config, "--json").stdout)
+        for words in ("60 records", "max.message.bytes=262144", "compacted"):
+            assert any(words in warning for warning in found["warnings"])
+        daemon.reaches("obstacle", 1, cause="open transaction")
+        assert daemon.metric("consumer_lag_records", topic=topic) == 60
+        assert daemon.metric("stalled_seconds") > 0
+    daemon.reaches("decisions_total", 1061)
+    daemon.reaches("obstacle", 0, cause="open transaction")
+    causes = [event["cause"] for event in daemon.events("obstacle")]
+    assert causes == ["no model", "open transaction"]
+
+    daemon.stop()
+    site.expire(topic)
+    again = site.start().ready()
+    with closing(site.admin()) as admin:
+        admin.delete_topics([topic])
+        again.until(lambda: f"there is no topic {topic}" in again.output, "the topic to be missed")
+        assert topic not in admin.list_topics() and again.get("/readyz")[0] == 503
+
+
+def test_a_first_start_makes_topics_and_sees_a_member_of_the_new_protocol(deploy):
+    site = deploy(config())
+    with closing(site.admin()) as admin:
+        admin.delete_topics([site.topics["scores"]])
+        until(lambda: site.topics["scores"] not in admin.list_topics(), "the topic to go")
+    options = {"bootstrap.servers": site.broker.address, "group.id": site.group}
+    with closing(confluent_kafka.Consumer(options | {"group.protocol": "consumer"})) as other:
+        other.subscribe([site.topics["transactions"]])
+        until(lambda: other.poll(0.1) or other.assignment(), "the other consumer to join")
+        stream = connect(site, is_new=lambda: True)
+        with closing(stream), pytest.raises(UserError, match="other consumers are in the group"):
+            stream.fence()
+
+
+def test_a_worker_finds_new_partitions_and_outlives_the_expiry_of_markers(deploy, client):
+    fleet = {"partitions": 1, "snapshot_every": "1s"}
+    site = deploy(config(**UNTRAINED, kafka={"client": client}, fleet=fleet), kind=Fleet)
+    topic, logs = site.topics["transactions"], [site.own.log(s.number) for s in site.own.stages]
+    site.set_up()
+    worker = site.worker().ready()
+    with closing(site.admin()) as admin:
+        admin.create_partitions({topic: 2})
+    site.send("transactions", [payment("new")], partitions=[1])
+    # Left to themselves, the clients would take five minutes.
+    worker.until(lambda: worker.metric("decisions_total") == 1, "the new partition", timeout_s=120)
+    with site.transaction([payment("open")]):
+        worker.reaches("obstacle", 1, cause="open transaction")
+        assert worker.metric("consumer_lag_records", topic=topic) == 1
+    worker.reaches("decisions_total", 2)
+    clients = Clients(read_settings(site.config).kafka, Secrets())
+
+    def is_saved(stage):
+        log = TopicPartition(site.own.log(stage.number), 0)
+        snapshot = Blobs(tail, f"{site.own.state(stage)}/0").load("snapshot")
+        return (
+            snapshot["shard"]["offset"] >= admin.list_partition_offsets({log: -1})[log].offset - 1
+        )
+
+    with closing(Tail(clients)) as tail, closing(site.admin()) as admin:
+        until(lambda: all(map(is_saved, site.own.stages)), "the snapshots", every_s=0.3)
+    worker.stop()
+
+    site.expire(topic, *logs)
+    site.send("transactions", [payment("after")])
+    (again := site.worker()).reaches("decisions_total", 1)
+    again.stop()
+    site.send("transactions", [payment("lost")])
+    site.expire(topic)
+    refused = site.worker()
+    assert refused.exit_code() == 1 and "no longer holds" in refused.output
+
+
+def test_outcomes_that_only_the_watermark_brings_are_sent_once_across_kills(deploy):
+    site = deploy(config(**UNTRAINED, fleet={"partitions": 1}), kind=Fleet)
+    site.set_up()
+    site.send("transactions", [payment(1)])
+    site.send("labels", [label(1, at=HOUR)])
+    site.settle(worker := site.worker())
+    worker.stop()
+    settings, later = read_settings(site.config), (START + 2 * HOUR) * 10**6
+
+    class Doomed(LearnerStream):
+        """Once all is read, it releases a watermark that had been held back."""
+
+        def read(self, watermark, waiting_labels):
+            if (delivery := super().read(watermark, waiting_labels)) or any(self.lag.values()):
+                return delivery
+            self._inbox._covered = later
+            if not (delivery := self._inbox.take(Release(0, FOREVER, later, True), watermark)):
+                raise Killed
+            return delivery
+
+        def commit(self, delivery, decisions, outcomes):
+            if len(outcomes.time):
+                assert delivery.offsets == self._offsets
+                if moment == "before the commit":
+                    raise Killed
+            super().commit(delivery, decisions, outcomes)
+
+    sent = []
+    for moment in ["before the commit", "after it", "after a restart", "after another"]:
+        with for_learner(site.workspace, settings, "") as workspace, suppress(Killed):
+            parts = workspace.checkpoints, workspace.models, InlineTrainer(), Exporter(settings)
+            Daemon(lambda: connect(site, Doomed), *parts).run(Event())
+        with closing(Tail(Clients(settings.kafka, Secrets()))) as tail:
+            records = [r for part in tail.read(f"{site.own.log(0)}/0", None, None) for r in part]
+        tables = [batches.unpack(r.value, batches.TRANSACTIONS, batches.OUTCOMES) for r in records]
+        sent.append((moment, sum(len(t) for t in tables if batches.kind_of(t) == batches.OUTCOMES)))
+    assert [count for _, count in sent] == [0, 1, 1, 1], sent
