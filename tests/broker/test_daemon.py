@@ -89,10 +89,8 @@ def test_a_decision_that_the_broker_refuses_is_not_skipped(deploy, client):
 
     site.alter("scores", {"max.message.bytes": "100"})
     site.send("transactions", [payment(1)])
-    refused = site.start()
-    assert "max.message.bytes=100" in streamfraud("check", "--config", site.config, code=2).stderr
-    assert refused.exit_code() == 1 and "large" in refused.output.splitlines()[-1].lower()
-    assert len(refused.events("reconnecting")) == 1
+    daemon = site.start()
+    daemon.wait_for("reconnecting")
     site.alter("scores", {"max.message.bytes": "1000000"})
-    site.drain(site.start())
+    site.drain(daemon)
     assert [decision["id"] for decision in site.decisions()] == ["1"]

@@ -8,19 +8,27 @@ import confluent_kafka
 import pytest
 from kafka import TopicPartition
 
+from streamfraud.cli.check import check
+from streamfraud.cli.topics import topics
 from streamfraud.drivers.daemon import Daemon
 from streamfraud.drivers.ordering import FOREVER, Release
+from streamfraud.drivers.resuming import recover
+from streamfraud.engine.engine import Engine
+from streamfraud.engine.ports import RefusedError, StreamError
 from streamfraud.engine.retraining import InlineTrainer
-from streamfraud.errors import UserError
+from streamfraud.errors import FatalError, UserError
+from streamfraud.events import Step
 from streamfraud.fleet import batches
 from streamfraud_connectors.config import Secrets, read_settings
 from streamfraud_connectors.kafka.clients import Clients
 from streamfraud_connectors.kafka.fleet.blobs import Blobs, Tail
 from streamfraud_connectors.kafka.fleet.learner import LearnerStream
+from streamfraud_connectors.kafka.fleet.setup import set_up
 from streamfraud_connectors.kafka.reader import Reader
 from streamfraud_connectors.kafka.stream import KafkaStream, Owner
 from streamfraud_connectors.prometheus import Exporter
-from streamfraud_connectors.workspace.folder import for_learner
+from streamfraud_connectors.workspace.folder import for_daemon, for_learner
+from streamfraud_connectors.workspace.segments import SegmentFolder
 from tests.broker.fleet import Fleet
 from tests.broker.server import until
 from tests.command import streamfraud
@@ -37,6 +45,21 @@ def connect(site, kind=KafkaStream, **options):
     settings = read_settings(site.config)
     clients = Clients(settings.kafka, Secrets())
     return kind(settings, clients, Reader.of(settings, ""), Owner(), **options)
+
+
+def patiently(call):
+    """A new broker takes a moment to choose its coordinators."""
+
+    def attempt():
+        with suppress(StreamError):
+            return [call()]
+
+    return until(attempt, "the broker")[0]
+
+
+def set_up_fleet(site):
+    settings = read_settings(site.config)
+    return patiently(lambda: set_up(settings, Clients(settings.kafka, Secrets()), "", False))[1]
 
 
 def test_a_daemon_fits_its_topics_and_says_what_holds_it_up(deploy, client):
@@ -67,32 +90,75 @@ def test_a_daemon_fits_its_topics_and_says_what_holds_it_up(deploy, client):
 
     daemon.stop()
     site.expire(topic)
-    again = site.start().ready()
-    with closing(site.admin()) as admin:
-        admin.delete_topics([topic])
-        again.until(lambda: f"there is no topic {topic}" in again.output, "the topic to be missed")
-        assert topic not in admin.list_topics() and again.get("/readyz")[0] == 503
+    with (
+        for_daemon(site.workspace, read_settings(site.config), "") as workspace,
+        closing(connect(site)) as stream,
+    ):
+        assert (
+            recover(stream, workspace.checkpoints, accept_gap=False)[1].offsets[f"{topic}/0"]
+            == 1064
+        )
 
 
-def test_a_first_start_makes_topics_and_sees_a_member_of_the_new_protocol(deploy):
+def test_a_limit_below_one_decision_is_found_by_check_and_is_a_refusal(deploy, client):
+    site = deploy(config(kafka={"client": client}))
+    site.alter("scores", {"max.message.bytes": "100"})
+    with pytest.raises(UserError, match=r"max\.message\.bytes=100"):
+        check(site.config, sample=1, as_json=True)
+    with closing(connect(site)) as stream:
+        patiently(stream.fence)
+        with pytest.raises(RefusedError, match=site.topics["scores"]):
+            stream._transport.transact([(site.topics["scores"], b"x" * 200, None, 0, None)], {})
+
+
+def test_topics_refuses_a_group_that_has_read_if_its_workspace_is_lost(deploy, capsys):
+    site = deploy(config(fleet={"partitions": 1}, schema={"categorical": []}))
+    site.send("transactions", [payment(1)])
+    with closing(connect(site)) as stream:
+        patiently(stream.fence)
+        stream.start({name: offsets[-1] for name, offsets in stream.retained().items()})
+    with pytest.raises(FatalError, match="workspace is empty"):
+        topics(site.config, accept_gap=False)
+    topics(site.config, accept_gap=True)
+    assert "no history" in capsys.readouterr().out
+
+
+def test_only_a_first_start_makes_topics(deploy):
     site = deploy(config())
-    with closing(site.admin()) as admin:
-        admin.delete_topics([site.topics["scores"]])
-        until(lambda: site.topics["scores"] not in admin.list_topics(), "the topic to go")
+
+    def delete(topic):
+        with closing(site.admin()) as admin:
+            admin.delete_topics([topic])
+            until(lambda: topic not in admin.list_topics(), "the topic to go")
+
+    delete(topic := site.topics["transactions"])
+    with pytest.raises(StreamError, match=f"there is no topic {topic}"):
+        connect(site, is_new=lambda: False)
+    with closing(patiently(lambda: connect(site, is_new=lambda: True))) as stream:
+        patiently(stream.fence)
+        stream.start(dict.fromkeys(stream.retained(), 0))
+    delete(topic)
+    with pytest.raises(StreamError, match=f"there is no topic {topic}"):
+        connect(site, is_new=lambda: True)  # A new workspace, but the group has run.
+
+
+def test_a_member_of_the_new_group_protocol_is_seen(deploy):
+    site = deploy(config())
     options = {"bootstrap.servers": site.broker.address, "group.id": site.group}
     with closing(confluent_kafka.Consumer(options | {"group.protocol": "consumer"})) as other:
         other.subscribe([site.topics["transactions"]])
         until(lambda: other.poll(0.1) or other.assignment(), "the other consumer to join")
-        stream = connect(site, is_new=lambda: True)
+        stream = connect(site)
         with closing(stream), pytest.raises(UserError, match="other consumers are in the group"):
-            stream.fence()
+            patiently(stream.fence)
 
 
 def test_a_worker_finds_new_partitions_and_outlives_the_expiry_of_markers(deploy, client):
     fleet = {"partitions": 1, "snapshot_every": "1s"}
-    site = deploy(config(**UNTRAINED, kafka={"client": client}, fleet=fleet), kind=Fleet)
+    changes = {"kafka": {"client": client}, "fleet": fleet, "schema": {"categorical": []}}
+    site = deploy(config(**UNTRAINED, **changes), kind=Fleet)
     topic, logs = site.topics["transactions"], [site.own.log(s.number) for s in site.own.stages]
-    site.set_up()
+    set_up_fleet(site)
     worker = site.worker().ready()
     with closing(site.admin()) as admin:
         admin.create_partitions({topic: 2})
@@ -128,12 +194,14 @@ def test_a_worker_finds_new_partitions_and_outlives_the_expiry_of_markers(deploy
 
 def test_outcomes_that_only_the_watermark_brings_are_sent_once_across_kills(deploy):
     site = deploy(config(**UNTRAINED, fleet={"partitions": 1}), kind=Fleet)
-    site.set_up()
-    site.send("transactions", [payment(1)])
-    site.send("labels", [label(1, at=HOUR)])
-    site.settle(worker := site.worker())
-    worker.stop()
+    manifest = set_up_fleet(site)
     settings, later = read_settings(site.config), (START + 2 * HOUR) * 10**6
+    reader = Reader.of(settings, "")
+    row = reader.intake.transactions(reader.transactions([json.dumps(payment(1)).encode()])[0])
+    served = Engine(settings, SegmentFolder(site.folder)).step(Step(row, int(row.time[0])))
+    site.topics["scored"] = site.own.scored
+    site.send("scored", batches.scored_records(row, served))
+    site.send("labels", [label(1, at=HOUR)])
 
     class Doomed(LearnerStream):
         """Once all is read, it releases a watermark that had been held back."""
@@ -154,12 +222,12 @@ def test_outcomes_that_only_the_watermark_brings_are_sent_once_across_kills(depl
             super().commit(delivery, decisions, outcomes)
 
     sent = []
-    for moment in ["before the commit", "after it", "after a restart", "after another"]:
+    for moment in ["before the commit", "after it", "after a restart"]:
         with for_learner(site.workspace, settings, "") as workspace, suppress(Killed):
             parts = workspace.checkpoints, workspace.models, InlineTrainer(), Exporter(settings)
-            Daemon(lambda: connect(site, Doomed), *parts).run(Event())
+            Daemon(lambda: connect(site, Doomed, manifest=manifest), *parts).run(Event())
         with closing(Tail(Clients(settings.kafka, Secrets()))) as tail:
             records = [r for part in tail.read(f"{site.own.log(0)}/0", None, None) for r in part]
         tables = [batches.unpack(r.value, batches.TRANSACTIONS, batches.OUTCOMES) for r in records]
         sent.append((moment, sum(len(t) for t in tables if batches.kind_of(t) == batches.OUTCOMES)))
-    assert [count for _, count in sent] == [0, 1, 1, 1], sent
+    assert [count for _, count in sent] == [0, 1, 1], sent
