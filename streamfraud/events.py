@@ -1,7 +1,7 @@
 """The columnar batches that the parts of the engine hand each other."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
@@ -39,7 +39,10 @@ def keyed(labels: pa.Table) -> Array:
 
 @dataclass(frozen=True)
 class Transactions:
-    """`keys` has a hash per entity, then one per nominal field; 0 where the field is missing."""
+    """`keys` has a hash per entity, then one per nominal field; 0 where the field is missing.
+
+    `stated` has the records' own times, if one was so far ahead that `time` has the stream's.
+    """
 
     id: pa.Array
     key: Array
@@ -47,9 +50,19 @@ class Transactions:
     numbers: Array
     nominals: list[pa.Array]
     keys: Array
+    stated: Array | None = None
 
     def __len__(self) -> int:
         return len(self.time)
+
+    @property
+    def own_time(self) -> Array:
+        return self.time if self.stated is None else self.stated
+
+    def at(self, time: Array) -> "Transactions":
+        return (
+            self if np.array_equal(time, self.time) else replace(self, time=time, stated=self.time)
+        )
 
     def take(self, rows: Array) -> "Transactions":
         return Transactions(
@@ -59,6 +72,7 @@ class Transactions:
             self.numbers[rows],
             [values.take(rows) for values in self.nominals],
             self.keys[rows],
+            None if self.stated is None else self.stated[rows],
         )
 
 

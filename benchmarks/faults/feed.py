@@ -66,7 +66,8 @@ class Feed:
         probes = [payments.payment(f"{e} {key}", at, **nobody | {e: key}) for e, key in seen]
         self.send(len(self._rows))
         settle()
-        for rows in ([payments.payment("after the last label", at, **nobody)], probes):
+        # One record alone cannot move time past the last label.
+        for rows in ([payments.payment(f"later {n}", at, **nobody) for n in range(12)], probes):
             site.send("transactions", rows)
             settle()
 

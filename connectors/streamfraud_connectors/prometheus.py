@@ -12,7 +12,9 @@ from prometheus_client.metrics_core import Metric
 from prometheus_client.utils import floatToGoString
 
 from streamfraud.engine.engine import Engine
+from streamfraud.engine.learner import OBSTACLES
 from streamfraud.monitoring.drift import SIGNALS
+from streamfraud.monitoring.feed import COLLAPSE, SURGE
 from streamfraud.primitives.compiled import Array
 from streamfraud.primitives.durations import NEVER, SECOND
 from streamfraud.scoring.model import Model
@@ -30,8 +32,11 @@ _TOTALS = {
     "labels joined": "Labels joined to their transaction",
     "labels expired": "Labels dropped because their transaction never came",
     "labels evicted": "Labels dropped at limits.waiting_labels",
+    "incomplete transactions": "With no field, or without one that training always had",
+    "transactions ahead": "Transactions dated far ahead, and scored as of the stream's time",
     "keys evicted": "Entities, pairs or nominal values dropped at their limit",
 }
+_SUDDEN = ("alert rate", f"label {COLLAPSE}", f"label {SURGE}")
 _FATES = ("decisions", "dead letters", "duplicates", "tombstones")
 _TRAININGS = ("passed", "rejected", "skipped", "failed")
 
@@ -66,7 +71,7 @@ class Exporter:
         self.vitals = Vitals(hang_s=6 * settings.kafka.timeout / SECOND)
         self._obstacles: Mapping[str, str] = {}
         self._trainings = Counter(dict.fromkeys(_TRAININGS, 0))
-        self._races, self._seconds = 0, dict[str, float]()
+        self._races, self._seconds, self._running_s = 0, dict[str, float](), 0.0
         seconds = [0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60, 600]
         self._latency = _Histogram("latency_seconds", "From produce to committed decision", seconds)
         self._scores = _Histogram("score", "Scores", [0.001, 0.01, 0.05, 0.1, 0.25, 0.5, 0.75, 0.9])
@@ -87,12 +92,15 @@ class Exporter:
         if outcome in ("passed", "rejected"):
             self._seconds["race" if raced else "refit"] = seconds
 
+    def training(self, seconds: float) -> None:
+        self._running_s = seconds
+
     def publish(self, engine: Engine, totals: dict[str, int], lag: dict[str, int]) -> None:
         sizes = {name: len(table) for name, table in engine.scorer.tables.items()}
         waiting = [count for topic, count in lag.items() if topic != self._settings.kafka.labels]
         work = sum(totals.get(fate, 0) for fate in _FATES)
         self.vitals.progress(work, idle=bool(waiting) and not any(waiting))
-        self._note_obstacles(totals, engine.scorer.champion)
+        self._note_obstacles(totals, engine.scorer.champion, engine.learner.obstacles())
         if not self._scoring:
             totals = totals | dict.fromkeys(["decisions", "alerts", "duplicates"], 0)
         self._families = [
@@ -114,22 +122,24 @@ class Exporter:
         lag: dict[str, int],
         horizon: int | None,
     ) -> None:
-        self._note_obstacles(totals, champion)
+        self._note_obstacles(totals, champion, {})
         self._families = [*_traffic(totals, lag), *self._serving(champion, sizes, horizon)]
 
     def collect(self) -> list[Metric]:
         vitals = self.vitals
-        obstacles = {cause: cause in vitals.obstacles for cause in CAUSES}
+        obstacles = {cause: cause in vitals.obstacles for cause in (*CAUSES, *OBSTACLES)}
         return [
             _gauge("ready", "1 while transactions are decided", vitals.ready),
             _gauge("stalled_seconds", "Since it made progress or was idle", vitals.stalled_s),
-            _gauge("obstacle", "1 while this hinders scoring", obstacles, "cause"),
+            _gauge("obstacle", "1 while this hinders scoring or learning", obstacles, "cause"),
             *self._families,
         ]
 
-    def _note_obstacles(self, totals: dict[str, int], champion: Model | None) -> None:
+    def _note_obstacles(
+        self, totals: dict[str, int], champion: Model | None, learners: dict[str, str]
+    ) -> None:
         found = self.vitals.scoring(totals, champion is not None) if self._scoring else {}
-        self.vitals.obstructed({**self._obstacles, **found})
+        self.vitals.obstructed({**self._obstacles, **found, **learners})
 
     def _serving(
         self, champion: Model | None, sizes: dict[str, int], horizon: int | None = None
@@ -147,6 +157,9 @@ class Exporter:
         yield _counter("trainings", "Trainings ended", self._trainings, "outcome")
         yield _counter("races", "Trainings that raced", self._races)
         yield _gauge("training_duration_seconds", "The last of its kind", self._seconds, "kind")
+        yield _gauge("training_running_seconds", "The running job's age, or 0", self._running_s)
+        timeout = self._settings.training.timeout / SECOND
+        yield _gauge("training_timeout_seconds", "The setting training.timeout", timeout)
         every = self._settings.training.every / SECOND
         yield _gauge("training_interval_seconds", "The setting training.every", every)
 
@@ -203,16 +216,21 @@ def _quality(engine: Engine) -> Iterator[Metric]:
     youngest, oldest = quality.cohort(watermark)
     ages = {"youngest": youngest / SECOND, "oldest": oldest / SECOND}
     yield _gauge("quality_cohort_age_seconds", "How old those rows are", ages, "edge")
+    fault = engine.learner.feed.fault
+    kinds = {kind: bool(fault and fault.kind == kind) for kind in (COLLAPSE, SURGE)}
+    yield _gauge(
+        "label_feed_fault", "1 while fraud reports are far from their usual rate", kinds, "kind"
+    )
     meaning = "Event time from a fraud to its label"
     yield _histogram("label_delay_seconds", meaning, delays.bounds_s, delays.counts, delays.sum_s)
 
 
 def _drift(engine: Engine) -> Iterator[Metric]:
     inputs, counts = engine.learner.inputs, engine.learner.drift.counts
-    incidents = {signal: counts[signal] for signal in SIGNALS}
+    incidents = {signal: counts[signal] for signal in (*SIGNALS, *_SUDDEN)}
     incidents["features"] = counts.total() - sum(incidents.values())
     yield _counter("drift_incidents", "Changes noticed", incidents, "signal")
-    index, missing, alarms = inputs.readings.index, inputs.readings.missing, inputs.readings.alarms
+    index, missing, alarms = inputs.readings.index, inputs.readings.missing, engine.learner.alarms
     alarmed = np.isin(inputs.names, [name for name, kind in alarms if kind != "alert rate"])
     for name, meaning, values in [
         ("feature_drift_index", "Population stability index against the champion's rows", index),

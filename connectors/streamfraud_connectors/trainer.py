@@ -4,22 +4,32 @@ import multiprocessing
 import os
 import signal
 import threading
+import time
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 from typing import Any
 
 from streamfraud.errors import UntrainableError
 from streamfraud.ledger.ledger import Ledger
+from streamfraud.primitives.durations import SECOND
 from streamfraud.scoring.model import Model
 from streamfraud.training.job import Job
 
 _NICENESS = 19
+_PATIENCE_S = 30.0
+_LEAST_SHARE = 0.05  # Of a core. On a busy host, the lowest priority gets about a hundredth.
 
 
 class SpawnedTrainer:
+    """A job that is starved, stopped or past `training.timeout` is killed, and so fails.
+
+    After the first that is starved or stopped, jobs run at the daemon's own priority.
+    """
+
     def __init__(self) -> None:
         self._process: BaseProcess | None = None
         self._result: Model | Exception | None = None
+        self._niceness, self._patience_s = _NICENESS, _PATIENCE_S
 
     @property
     def busy(self) -> bool:
@@ -28,7 +38,11 @@ class SpawnedTrainer:
     def start(self, job: Job, ledger: Ledger) -> None:
         context = multiprocessing.get_context("spawn")
         ours, theirs = context.Pipe()
-        self._process = context.Process(target=_train, args=(theirs,), daemon=True)
+        self._cpu_s, self._killed_for = context.RawValue("d"), ""
+        self._deadline_s = time.monotonic() + job.settings.training.timeout / SECOND
+        self._last_look = time.monotonic(), 0.0
+        arguments = theirs, self._niceness, self._cpu_s
+        self._process = context.Process(target=_train, args=arguments, daemon=True)
         self._process.start()
         theirs.close()
         order = (job, ledger.store, ledger.state())
@@ -39,11 +53,31 @@ class SpawnedTrainer:
     def result(self) -> Model | Exception | None:
         if (result := self._result) is not None:
             self._process = self._result = None
+        elif self._process and not self._killed_for and (cause := self._overdue()):
+            self._killed_for = cause
+            self._process.kill()
         return result
 
     def close(self) -> None:
         if self._process:
             self._process.kill()
+
+    def _overdue(self) -> str:
+        now_s, (then_s, cpu_s) = time.monotonic(), self._last_look
+        if now_s > self._deadline_s:
+            return "it ran past training.timeout"
+        if now_s - then_s >= self._patience_s:
+            self._last_look = now_s, self._cpu_s.value
+            if self._cpu_s.value - cpu_s < _LEAST_SHARE * self._patience_s:
+                # If priority was not the cause, a slow disk may be.
+                self._niceness, self._patience_s = (
+                    0,
+                    self._patience_s * (1 if self._niceness else 2),
+                )
+                return (
+                    "it was stopped, or starved of the processor; the next gets a higher priority"
+                )
+        return ""
 
     def _attend(self, process: BaseProcess, pipe: Connection, order: tuple[Any, ...]) -> None:
         result = None
@@ -54,13 +88,15 @@ class SpawnedTrainer:
             except (EOFError, OSError):
                 process.kill()
         process.join()
-        self._result = result or RuntimeError(f"its process ended with code {process.exitcode}")
+        self._result = result or RuntimeError(
+            self._killed_for or f"its process ended with code {process.exitcode}"
+        )
 
 
-def _train(pipe: Connection) -> None:
-    os.nice(_NICENESS)
+def _train(pipe: Connection, niceness: int, cpu_s: Any) -> None:
+    os.nice(niceness)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=_end_with_parent, daemon=True).start()
+    threading.Thread(target=_show_life, args=(cpu_s,), daemon=True).start()
     job, store, state = pipe.recv()
     try:
         ledger = Ledger(job.settings, store)
@@ -72,7 +108,9 @@ def _train(pipe: Connection) -> None:
         pipe.send(RuntimeError(f"{type(error).__name__}: {error}"))
 
 
-def _end_with_parent() -> None:
-    if parent := multiprocessing.parent_process():
-        parent.join()
-        os._exit(1)
+def _show_life(cpu_s: Any) -> None:
+    """Tell the parent how much work gets done, and end with it."""
+    while (parent := multiprocessing.parent_process()) and parent.is_alive():
+        cpu_s.value = time.process_time()
+        parent.join(0.2)
+    os._exit(1)

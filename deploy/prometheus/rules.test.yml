@@ -372,12 +372,12 @@ tests:
 
   - interval: 1m
     input_series:
-      - {series: 'streamfraud_drift_alarms{job="bad",kind="alert rate"}', values: '1x20'}
+      - {series: 'streamfraud_drift_alarms{job="bad",kind="alert rate"}', values: '0 1x20'}
       - {series: 'streamfraud_drift_alarms{job="good",kind="alert rate"}', values: '0x20'}
       - {series: 'streamfraud_drift_alarms{job="good",kind="missing"}', values: '1x20'}
     alert_rule_test:
       - alertname: StreamfraudAlertRateShifted
-        eval_time: 20m
+        eval_time: 1m
         exp_alerts:
           - exp_labels: {severity: critical, job: bad}
             exp_annotations:
@@ -397,3 +397,77 @@ tests:
             exp_annotations:
               summary: "Features that differ from training: 2"
               runbook: docs/alerts.md#streamfraudfeaturedrift
+
+  - interval: 1m
+    input_series:
+      - {series: 'streamfraud_label_feed_fault{job="bad",kind="collapse"}', values: '1x5'}
+      - {series: 'streamfraud_label_feed_fault{job="bad",kind="surge"}', values: '0x5'}
+      - {series: 'streamfraud_label_feed_fault{job="mended",kind="surge"}', values: '1 1 0x3'}
+    alert_rule_test:
+      - alertname: StreamfraudLabelFeedFault
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: bad}
+            exp_annotations:
+              summary: Fraud reports have collapsed or surged, so no model is promoted
+              runbook: docs/alerts.md#streamfraudlabelfeedfault
+
+  - interval: 1m
+    input_series:
+      - {series: 'streamfraud_obstacle{job="bad",cause="too few frauds"}', values: '1x20'}
+      - {series: 'streamfraud_champion_info{job="bad"}', values: '1x20'}
+      - {series: 'streamfraud_obstacle{job="new",cause="too few frauds"}', values: '1x20'}
+      - {series: 'streamfraud_obstacle{job="good",cause="too few frauds"}', values: '0x20'}
+      - {series: 'streamfraud_champion_info{job="good"}', values: '1x20'}
+    alert_rule_test:
+      - alertname: StreamfraudTooFewFrauds
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: bad}
+            exp_annotations:
+              summary: The window holds too few frauds to train on
+              runbook: docs/alerts.md#streamfraudtoofewfrauds
+
+  - interval: 1m
+    input_series:
+      - {series: 'streamfraud_training_running_seconds{job="bad"}', values: '0+60x20'}
+      - {series: 'streamfraud_training_timeout_seconds{job="bad"}', values: '1800x20'}
+      - {series: 'streamfraud_training_running_seconds{job="good"}', values: '0+60x20'}
+      - {series: 'streamfraud_training_timeout_seconds{job="good"}', values: '14400x20'}
+    alert_rule_test:
+      - alertname: StreamfraudTrainingStuck
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: bad}
+            exp_annotations:
+              summary: A training has used over half of training.timeout
+              runbook: docs/alerts.md#streamfraudtrainingstuck
+
+  - interval: 1m
+    input_series:
+      - {series: 'streamfraud_incomplete_transactions_total{job="bad"}', values: '0+50x10'}
+      - {series: 'streamfraud_decisions_total{job="bad"}', values: '0+1000x10'}
+      - {series: 'streamfraud_incomplete_transactions_total{job="good"}', values: '0+1x10'}
+      - {series: 'streamfraud_decisions_total{job="good"}', values: '0+1000x10'}
+      - {series: 'streamfraud_drift_alarms{job="good",kind="distribution"}', values: '1x10'}
+    alert_rule_test:
+      - alertname: StreamfraudMissingFields
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: bad}
+            exp_annotations:
+              summary: Transactions are scored without fields that the model expects
+              runbook: docs/alerts.md#streamfraudmissingfields
+
+  - interval: 1m
+    input_series:
+      - {series: 'streamfraud_transactions_ahead_total{job="bad"}', values: '0+1x20'}
+      - {series: 'streamfraud_transactions_ahead_total{job="one-gap"}', values: '0x10 1x10'}
+    alert_rule_test:
+      - alertname: StreamfraudDatedAhead
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: bad}
+            exp_annotations:
+              summary: Transactions are dated far ahead of their stream
+              runbook: docs/alerts.md#streamfrauddatedahead

@@ -212,7 +212,6 @@ groups:
 
       - alert: StreamfraudAlertRateShifted
         expr: max by (job) (streamfraud_drift_alarms{kind="alert rate"}) > 0
-        for: 15m
         labels: {severity: critical}
         annotations:
           summary: The alert rate is over three times, or under a third of, what training promised
@@ -225,3 +224,47 @@ groups:
         annotations:
           summary: "Features that differ from training: {{ $value }}"
           runbook: docs/alerts.md#streamfraudfeaturedrift
+
+      - alert: StreamfraudLabelFeedFault
+        expr: max by (job) (streamfraud_label_feed_fault) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: Fraud reports have collapsed or surged, so no model is promoted
+          runbook: docs/alerts.md#streamfraudlabelfeedfault
+
+      - alert: StreamfraudTooFewFrauds
+        expr: |
+          max by (job) (streamfraud_obstacle{cause="too few frauds"}) > 0
+          and on (job) streamfraud_champion_info
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The window holds too few frauds to train on
+          runbook: docs/alerts.md#streamfraudtoofewfrauds
+
+      - alert: StreamfraudTrainingStuck
+        expr: |
+          max by (job) (streamfraud_training_running_seconds / streamfraud_training_timeout_seconds) > 0.5
+        labels: {severity: warning}
+        annotations:
+          summary: A training has used over half of training.timeout
+          runbook: docs/alerts.md#streamfraudtrainingstuck
+
+      - alert: StreamfraudMissingFields
+        expr: |
+          max by (job) (streamfraud_drift_alarms{kind="missing"}) > 0
+          or sum by (job) (rate(streamfraud_incomplete_transactions_total[5m]))
+          > 0.01 * sum by (job) (rate(streamfraud_decisions_total[5m]))
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: Transactions are scored without fields that the model expects
+          runbook: docs/alerts.md#streamfraudmissingfields
+
+      - alert: StreamfraudDatedAhead
+        expr: sum by (job) (increase(streamfraud_transactions_ahead_total[1h])) > 5
+        labels: {severity: warning}
+        annotations:
+          summary: Transactions are dated far ahead of their stream
+          runbook: docs/alerts.md#streamfrauddatedahead

@@ -68,6 +68,8 @@ def print_summary(summary: dict[str, Any], settings: Settings) -> None:
     )
     for reason, count in summary["rejections"].items():
         results.print(f"  {count:,} rejected: {reason}")
+    for warning in summary["warnings"]:
+        results.print(f"Warning: {warning}")
     if not summary["evaluated"]:
         results.print(
             f"No scored row has a known outcome. {summary['labels_joined']:,} labels met their"

@@ -3,10 +3,14 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
+
 from streamfraud.cli.logs import start_logging
 from streamfraud.cli.terminal import print_json, print_table, results, spell
 from streamfraud.engine.ports import StreamError
 from streamfraud.errors import UserError
+from streamfraud.features.layout import Layout
+from streamfraud.monitoring.fields import usual_gaps
 from streamfraud.settings import Settings
 from streamfraud_connectors.config import Secrets, read_settings
 from streamfraud_connectors.kafka.clients import Clients
@@ -15,6 +19,7 @@ from streamfraud_connectors.kafka.fleet.topics import is_present
 from streamfraud_connectors.kafka.survey import Finding, survey
 from streamfraud_connectors.kafka.topics import Limits
 from streamfraud_connectors.workspace.folder import check_compatible
+from streamfraud_connectors.workspace.models import ModelFolder
 
 _LEAST_MESSAGE_BYTES = 2048  # A decision with its reasons, or a dead letter's headers.
 
@@ -32,6 +37,7 @@ def check(config: Path, sample: int, as_json: bool) -> None:
     warnings = [warning for finding in findings for warning in _warnings(finding)]
     try:
         check_compatible(Path(settings.workspace.path), settings, secret)
+        warnings += _gap_warnings(findings[0], settings)
     except UserError as error:
         problems.append(str(error))
 
@@ -93,6 +99,19 @@ def _topic_warnings(finding: Finding) -> Iterator[str]:
         yield f"{topic} is compacted, so dead letters are keyed by their origin"
     if finding.role in ("transactions", "labels") and limits.compacted:
         yield f"{topic} is compacted, so Kafka may drop records before they are read"
+
+
+def _gap_warnings(finding: Finding, settings: Settings) -> Iterator[str]:
+    """Of the transactions, against the champion's training rows if there is one."""
+    if finding.empty:
+        yield f"{finding.empty:,} of {finding.topic} have only an id and a time"
+    if champion := ModelFolder(Path(settings.workspace.path, "models")).champion():
+        layout = Layout(settings)
+        for name, usual in zip(layout.fields, usual_gaps(champion.reference, layout), strict=True):
+            if (share := finding.missing.get(name, 0)) > usual + settings.drift.missing:
+                yield f"{share:.0%} of {finding.topic} lack {name}, against {usual:.0%} in training"
+        if gone := set(np.take(champion.card.features, champion.columns)) - set(layout.names):
+            yield f"the champion uses {len(gone)} features that this config does not give"
 
 
 def _warnings(finding: Finding) -> list[str]:

@@ -35,6 +35,9 @@ class Observer(Protocol):
     def obstructed(self, obstacles: Mapping[str, str]) -> None:
         """What now keeps records waiting, by cause."""
 
+    def training(self, seconds: float) -> None:
+        """How long the running job has run, or 0."""
+
     def trained(self, outcome: str, seconds: float, raced: bool) -> None: ...
 
     def publish(self, engine: Engine, totals: dict[str, int], lag: dict[str, int]) -> None: ...
@@ -77,6 +80,7 @@ class Daemon:
                     stream.share(champion)
                 if stream.reachable and stream.lag and not any(stream.lag.values()):
                     self._sessions.succeeded()
+                self._observer.training(self._supervisor.running_s)
                 self._observer.obstructed(stream.obstacles)
                 self._observer.publish(engine, position.totals, stream.lag)
                 chores_at_s = time.monotonic() + _CHORES_EVERY_S

@@ -25,6 +25,10 @@ class Supervisor:
         self._models, self._trainer, self._report = models, trainer, report
         self._started_s, self._retry_at_s, self._failures = 0.0, 0.0, 0
 
+    @property
+    def running_s(self) -> float:
+        return time.monotonic() - self._started_s if self._trainer.busy else 0.0
+
     def turn(self, engine: Engine) -> None:
         retraining = Retraining(engine, self._models, self._trainer)
         if (result := retraining.collect()) is not None:

@@ -1,6 +1,7 @@
 """The half of the engine that keeps the ledger, watches quality and drift, and starts training."""
 
 from collections import Counter
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,15 +14,23 @@ from streamfraud.ledger.joining import Joiner, MatureChanges
 from streamfraud.ledger.ledger import Ledger
 from streamfraud.ledger.segments import SegmentStore
 from streamfraud.monitoring.drift import DriftLog
+from streamfraud.monitoring.feed import FeedMonitor
+from streamfraud.monitoring.fields import FieldMonitor
 from streamfraud.monitoring.inputs import Expectation, InputMonitor
 from streamfraud.monitoring.quality import Quality
 from streamfraud.primitives.compiled import Array
-from streamfraud.primitives.durations import NEVER
+from streamfraud.primitives.durations import HOUR, NEVER, spell_time
 from streamfraud.scoring.model import Model
 from streamfraud.settings import Settings
 from streamfraud.training.job import Job
 from streamfraud.training.registry import Registry
-from streamfraud.training.schedule import check_interval, plan
+from streamfraud.training.schedule import News, check_interval, plan
+
+LABEL_FEED, FEW_FRAUDS, INCOMPLETE = "label feed", "too few frauds", "incomplete transactions"
+AHEAD, MISSING, ALERT_RATE = "dated ahead", "missing values", "alert rate"
+OBSTACLES = (LABEL_FEED, FEW_FRAUDS, INCOMPLETE, AHEAD, MISSING, ALERT_RATE)
+
+_LATELY = HOUR
 
 
 class Learner:
@@ -31,8 +40,10 @@ class Learner:
         self.ledger = Ledger(settings, store)
         self.joiner = Joiner(settings, self.ledger, self.counts)
         self.quality, self.drift = Quality(settings), DriftLog()
-        self.inputs = InputMonitor(settings, Layout(settings))
-        self._checked = NEVER
+        layout = Layout(settings)
+        self.inputs, self.fields = InputMonitor(settings, layout), FieldMonitor(settings, layout)
+        self.feed = FeedMonitor(settings)
+        self._checked, self._ahead = NEVER, NEVER
 
     def admit(self, step: Step) -> tuple[Batch, MatureChanges]:
         """Drop repeated ids, and work out which outcomes fall between the other transactions."""
@@ -41,7 +52,9 @@ class Learner:
             transactions = transactions.take(np.flatnonzero(new))
         self.counts["duplicates"] += len(new) - len(transactions)
         start, self.watermark = self.watermark, max(self.watermark, step.watermark)
-        clock = self.ledger.admit(transactions).clip(start, self.watermark)
+        frontiers = self.ledger.admit(transactions)
+        self.feed.reports.add_transactions(frontiers)
+        clock = frontiers.clip(start, self.watermark)
         step = Step(transactions, self.watermark, step.labels, step.caught_up)
         outcomes, matured = self.joiner.join(step, clock, start)
         return Batch(transactions, clock, outcomes, start), matured
@@ -62,6 +75,9 @@ class Learner:
         self.quality.forget(self.watermark)
         outcomes = batch.outcomes
         self.quality.delays.observe((outcomes.clock - outcomes.time)[outcomes.now == FRAUD])
+        came, went = outcomes.now == FRAUD, outcomes.was == FRAUD
+        self.feed.reports.add_reports(outcomes.clock[came], outcomes.time[came], 1)
+        self.feed.reports.add_reports(outcomes.since[went], outcomes.time[went], -1)
         self.drift.observe_outcomes(rows["alert"], matured.now, self.watermark)
         self.drift.observe_scores(served["score"].to_numpy(), self.watermark)
         expected = None
@@ -71,6 +87,39 @@ class Learner:
         keys = batch.transactions.keys
         for time, name in self.inputs.observe(numbers, keys, batch.clock, alerts, expected):
             self.drift.note(time, f"feature {name}")
+        incomplete, incidents = self.fields.observe(numbers, keys, batch.clock, alerts, model)
+        self.counts["incomplete transactions"] += incomplete
+        if (ahead := served["time"].cast(pa.int64()).to_numpy() > batch.transactions.time).any():
+            self.counts["transactions ahead"] += int(ahead.sum())
+            self._ahead = self.watermark
+        for time, signal in incidents + self.feed.advance(self.watermark):
+            self.drift.note(time, signal)
+
+    @property
+    def alarms(self) -> list[tuple[str, str]]:
+        """Each signal that now differs from training, and in what way."""
+        return list(dict.fromkeys([*self.inputs.readings.alarms, *self.fields.alarms]))
+
+    def obstacles(self) -> dict[str, str]:
+        """What now spoils decisions or stops learning, by cause."""
+        settings, found = self._settings, {}
+        lately = max(self.watermark, NEVER + _LATELY) - _LATELY
+        if fault := self.feed.fault:
+            period = f'[["{spell_time(fault.since)}", "TO"]]'
+            found[LABEL_FEED] = (
+                f"{fault}. No model is promoted until they are sent or taken back, or the config"
+                f" has labels.void or labels.accept = {period}"
+            )
+        if (frauds := self.quality.window_frauds) < (least := settings.training.min_frauds):
+            found[FEW_FRAUDS] = f"the window holds {frauds}, and training.min_frauds is {least}"
+        if self.fields.lacking[0] > lately:
+            found[INCOMPLETE] = f"a transaction lacked {', '.join(self.fields.lacking[1])}"
+        if self._ahead > lately:
+            found[AHEAD] = "a transaction dated far ahead was scored as of the stream's time"
+        for kind, cause in [("missing", MISSING), ("alert rate", ALERT_RATE)]:
+            if names := [name for name, own in self.alarms if own == kind]:
+                found[cause] = f"far from training: {', '.join(names)}"
+        return found
 
     def due(self, models: Registry) -> Job | None:
         """The training to start now, if any. One that fails is offered again at the next check."""
@@ -78,20 +127,24 @@ class Learner:
         if tick == self._checked:
             return None
         self._checked = tick
-        latest = models.latest
-        due = plan(self._settings, latest, now, self.quality.window_frauds, self.drift.worsened_at)
-        return due and Job.after(models, self._settings, now, *due)
+        news = News(self.quality.window_frauds, self.drift.worsened_at, bool(self.feed.fault))
+        if not (due := plan(self._settings, models.latest, now, news)):
+            return None
+        job, fault = Job.after(models, self._settings, now, *due), self.feed.fault
+        return replace(job, delays=self.feed.curve(now), hold=str(fault or ""))
 
     def check_again(self) -> None:
         self._checked = NEVER
 
     def state(self) -> dict[str, Any]:
-        return {"watermark": self.watermark} | {k: v.state() for k, v in self._parts().items()}
+        parts = {name: part.state() for name, part in self._parts().items()}
+        return parts | {"watermark": self.watermark, "feed": self.feed.state()}
 
     def restore(self, state: dict[str, Any]) -> None:
         self.watermark = state["watermark"]
         for name, part in self._parts().items():
             part.restore(state[name])
+        self.feed.restore(state.get("feed"), self.ledger)
 
     def _parts(self) -> dict[str, Ledger | Joiner | Quality | DriftLog | InputMonitor]:
         return {

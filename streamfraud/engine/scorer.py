@@ -29,7 +29,7 @@ class Scorer:
         return self.rows(batch.transactions, [stage.roll(batch) for stage in self._stages])
 
     def rows(self, transactions: Transactions, histories: list[Array]) -> Rows:
-        columns = [transactions.numbers, self._calendar(transactions.time), *histories]
+        columns = [transactions.numbers, self._calendar(transactions.own_time), *histories]
         return Rows(np.ascontiguousarray(np.hstack(columns)), transactions.nominals, self._names)
 
     def decide(self, transactions: Transactions, clock: Array, rows: Rows) -> pa.Table:
@@ -46,7 +46,7 @@ class Scorer:
         else:
             reasons = pa.ListArray.from_arrays(np.zeros(count + 1, np.int32), pa.array([], REASON))
             decided = [pa.nulls(count), np.zeros(count, bool), pa.nulls(count), reasons]
-        columns = [transactions.id, pa.array(transactions.time, TIME), *decided]
+        columns = [transactions.id, pa.array(transactions.own_time, TIME), *decided]
         decisions = pa.table(columns, schema=DECISION).append_column("threshold", [thresholds])
         return decisions.append_column("features", rows.to_struct())
 

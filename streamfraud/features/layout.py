@@ -21,6 +21,12 @@ class Layout:
         self.shares = self._add([f"{f}: share of traffic in {longest}" for f in fields.categorical])
         self.rates = self._add([f"{f}: known-fraud rate in {longest}" for f in fields.categorical])
         self.nominals = self._add(list(fields.categorical))
+        # A record's numbers, then its keys. A witness is a feature that goes missing with it.
+        self.fields = [*fields.numbers, *fields.entities.values(), *fields.categorical]
+        counts = [
+            self.names.index(f"{name}: transactions in {longest}") for name in fields.entities
+        ]
+        self.witnesses = [*self.inputs, *counts, *self.nominals]
         name, uses = Counter(self.names).most_common(1)[0]
         if uses > 1:
             raise UserError(f"schema: {name!r} is also the name of a feature that is computed")

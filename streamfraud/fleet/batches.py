@@ -5,6 +5,7 @@ Each is an Arrow stream. Its first column holds one fixed-size struct per row, a
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -50,12 +51,17 @@ class StageBatch:
 
     @classmethod
     def of(cls, tables: Sequence[pa.Table]) -> "StageBatch":
-        (key, time, keys, numbers, produced_ms, histories), (id, *nominals) = _columns(tables)
-        return cls(Transactions(id, key, time, numbers, nominals, keys), produced_ms, histories)
+        runs = [list(run) for _, run in groupby(tables, lambda table: table.schema.metadata)]
+        if len(runs) > 1:  # Format 1 had no stated times.
+            return cls.join([cls.of(run) for run in runs])
+        (key, time, keys, numbers, produced_ms, histories, *stated), (id, *texts) = _columns(tables)
+        return cls(
+            Transactions(id, key, time, numbers, texts, keys, *stated), produced_ms, histories
+        )
 
     def _table(self) -> pa.Table:
         t = self.transactions
-        fields = [t.key, t.time, t.keys, t.numbers, self.produced_ms, self.histories]
+        fields = [t.key, t.time, t.keys, t.numbers, self.produced_ms, self.histories, t.own_time]
         return _table(TRANSACTIONS, fields, [t.id, *t.nominals])
 
 

@@ -44,7 +44,7 @@ class Joiner:
     def join(self, step: Step, clock: Array, start: int) -> tuple[Outcomes, MatureChanges]:
         """Apply all that falls due from `start` to the step's watermark. Its rows are admitted."""
         ledger, maturity = self._ledger, self._settings.labels.maturity
-        labels, labelled = self._match(step)
+        labels, labelled = self._match(step, start)
         mature_before = ledger.mature
         position = np.concatenate([labelled, ledger.advance(step.watermark)])
         rows, known = ledger.rows.take(position), ledger.label_of(position)
@@ -95,10 +95,10 @@ class Joiner:
     def restore(self, state: dict[str, Any]) -> None:
         self._early, self._orphans, self._newest = state["early"], state["orphans"], state["newest"]
 
-    def _match(self, step: Step) -> tuple[Array, Array]:
+    def _match(self, step: Step, start: int) -> tuple[Array, Array]:
         """The labels that are due and have a row, with its position."""
         if len(step.labels):
-            early = np.concatenate([self._early, self._arrivals(step.labels)])
+            early = np.concatenate([self._early, self._arrivals(step.labels, start)])
             self._early = early[np.argsort(early["due"], stable=True)]
         due, self._early = np.split(self._early, [bisect_right(self._early["due"], step.watermark)])
         arrived = KeyIndex()
@@ -111,13 +111,32 @@ class Joiner:
         self._keep_orphans(np.concatenate([self._orphans[~adopted], unmatched]), step)
         return due[position >= 0], position[position >= 0]
 
-    def _arrivals(self, labels: Array) -> Array:
-        """A label without a time is due at once, and outranks every label that came before it."""
-        waiting = np.empty(len(labels), _WAITING)
-        waiting["key"], waiting["due"] = labels["key"], labels["time"]
+    def _arrivals(self, labels: Array, now: int) -> Array:
+        """A label without a time is due at once, and outranks those of its row that came before.
+
+        It is dated no later than `now`, whatever other rows' labels are waiting for their time.
+        """
         newest = np.maximum.accumulate(labels["time"]).clip(self._newest)
-        waiting["time"] = np.where(labels["time"] == NEVER, newest + 1, labels["time"])
-        waiting["label"], self._newest = labels["label"], int(newest[-1])
+        untimed, self._newest = labels["time"] == NEVER, int(newest[-1])
+        ranks = np.where(untimed, newest.clip(max=now) + 1, labels["time"])
+        waiting = records(
+            _WAITING,
+            len(labels),
+            key=labels["key"],
+            time=ranks,
+            due=labels["time"],
+            label=labels["label"],
+        )
+        if untimed.any():
+            both = np.concatenate([self._early, waiting])
+            rivals = np.intersect1d(both["key"][both["due"] > now], labels["key"][untimed])
+            latest: dict[int, int] = {}
+            for at in np.flatnonzero(np.isin(both["key"], rivals)):
+                key, due = int(both["key"][at]), int(both["due"][at])
+                latest[key] = max(latest.get(key, NEVER), due)
+                if due == NEVER:
+                    both["time"][at] = max(both["time"][at], latest[key] + 1)
+            waiting = both[len(self._early) :]
         return waiting
 
     def _keep_orphans(self, orphans: Array, step: Step) -> None:

@@ -42,12 +42,12 @@ class Ledger:
         self.rows = Log("rows", _ROW | {"keys": keys}, store, hashed=True)
         self.labels = Log("labels", _JOINED, store, hashed=False)
         self.frontier, self.mature = NEVER, 0
-        self.store, self._settings = store, settings
+        self.store, self.settings = store, settings
         self._served: list[pa.Table] = []
 
     def is_new(self, transactions: Transactions) -> Array:
         """Look among recent rows, and among those of the same date, however old."""
-        horizon = self.frontier - self._settings.limits.duplicate_horizon
+        horizon = self.frontier - self.settings.limits.duplicate_horizon
         times = np.sort(transactions.time)
         runs = [
             run
@@ -86,7 +86,7 @@ class Ledger:
 
     def advance(self, watermark: int) -> Array:
         """The positions of the rows that mature by `watermark`."""
-        start, limit = self.mature, watermark - self._settings.labels.maturity
+        start, limit = self.mature, watermark - self.settings.labels.maturity
         for first, part in self.rows.parts(start, self.rows.stop):
             self.mature = max(start, first + bisect_right(part["frontier"], limit))
             if self.mature < first + len(part):
@@ -107,7 +107,7 @@ class Ledger:
 
     def outcome_of(self, positions: Array) -> Array:
         """The label, or what the lack of one means at the row's age."""
-        label, presumed = self.label_of(positions)["label"], self._settings.labels.presumed
+        label, presumed = self.label_of(positions)["label"], self.settings.labels.presumed
         return np.asarray(outcome(label, positions < self.mature, presumed))
 
     def chunks(self, after: int) -> Iterator[tuple[int, Array]]:
@@ -127,21 +127,21 @@ class Ledger:
 
     @property
     def is_full(self) -> bool:
-        return max(len(self.rows.tail), len(self.labels.tail)) >= self._settings.ledger.segment_rows
+        return max(len(self.rows.tail), len(self.labels.tail)) >= self.settings.ledger.segment_rows
 
     def seal(self, early: bool = False) -> None:
         """Move full tails to the store, and forget the segments that are past the retention.
 
         The rows' must go `early` before the features change, so that a table has one set of them.
         """
-        rows, labels, size = self.rows, self.labels, self._settings.ledger.segment_rows
+        rows, labels, size = self.rows, self.labels, self.settings.ledger.segment_rows
         if len(rows.tail) >= (1 if early else size):
             _, served = self.served(rows.sealed)
             self.store.put_table(f"{rows.seal().name}.parquet", served)
             self._served = []
         if len(labels.tail) >= size:
             labels.seal()
-        oldest = self.frontier - self._settings.retention
+        oldest = self.frontier - self.settings.retention
         rows.forget_while(lambda segment: segment.stop <= self.mature and segment.latest < oldest)
         labels.forget_while(lambda segment: segment.greatest_key <= rows.first)
 

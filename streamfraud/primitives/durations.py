@@ -26,6 +26,15 @@ def spell_duration(micros: int) -> str:
     return f"{micros // _UNITS[unit]}{unit}"
 
 
+def parse_time(text: object) -> int:
+    """A date, or a time in ISO 8601. Without an offset it is in UTC."""
+    try:
+        moment = datetime.fromisoformat(str(text))
+    except ValueError:
+        raise ValueError('write a time like "2026-03-04" or "2026-03-04T10:00:00Z"') from None
+    return round(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()) * SECOND
+
+
 def spell_time(micros: int) -> str:
     moment = datetime.fromtimestamp(0, UTC) + timedelta(microseconds=int(micros))
     return moment.isoformat(timespec="seconds").replace("+00:00", "Z")

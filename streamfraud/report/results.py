@@ -23,7 +23,7 @@ from streamfraud.primitives.compiled import Array
 from streamfraud.primitives.durations import NEVER
 from streamfraud.primitives.hashing import as_row_numbers, hash_ids
 from streamfraud.report.settled import Judged, Settled, card_keys
-from streamfraud.report.summary import summarise
+from streamfraud.report.summary import summarise, watched
 from streamfraud.scoring.card import Card
 from streamfraud.settings import Settings
 from streamfraud_connectors.files.history import INCUMBENT, History
@@ -61,7 +61,8 @@ def run_backtest(
             "rejected": history.rejected.total(),
             "rejections": dict(history.rejected),
             "labels_joined": run.counts["labels joined"],
-            **summarise(settled, settings, run.cards, workspace.models.champion(), run.drift),
+            **summarise(settled, settings, run.cards, workspace.models.champion()),
+            **run.watched,
         }
         with atomic(out / SUMMARY) as file:
             file.write(msgspec.json.format(msgspec.json.encode(summary)) + b"\n")
@@ -78,7 +79,7 @@ class _Run:
 
     cards: list[Card]
     counts: Counter[str]
-    drift: list[tuple[int, str]]
+    watched: dict[str, Any]
 
 
 def _replay(
@@ -98,7 +99,8 @@ def _replay(
                     waiting = DECISION.empty_table()
         scores.write_table(waiting)
     workspace.checkpoints.checkpoint(engine, backtest_position(engine))
-    return _Run(cards, engine.take_counts(), list(engine.learner.drift.incidents))
+    seen = watched(engine.learner)
+    return _Run(cards, engine.take_counts(), seen)
 
 
 class _Truth:

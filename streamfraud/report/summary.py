@@ -1,14 +1,15 @@
 """The contents of summary.json, which are all that the report draws."""
 
-from collections.abc import Iterable
 from typing import Any
 
 import msgspec
 import numpy as np
 
 from streamfraud.engine.engine import Engine
+from streamfraud.engine.learner import Learner
 from streamfraud.primitives.durations import spell_time
 from streamfraud.report import series
+from streamfraud.report.cautions import cautions
 from streamfraud.report.evaluation import evaluate
 from streamfraud.report.settled import Settled, mature_batches
 from streamfraud.scoring.card import Card
@@ -23,7 +24,6 @@ def summarise(
     settings: Settings,
     cards: list[Card],
     champion: Model | None,
-    drift: Iterable[tuple[int, str]],
 ) -> dict[str, Any]:
     return {
         **evaluate(settled.rows, settings.alerts.top_k),
@@ -31,19 +31,23 @@ def summarise(
         "models": [describe(card) for card in cards],
         "champion": champion.card.id if champion else None,
         "races": [_race(card) for card in cards if card.heats],
-        "drift": [{"time": spell_time(time), "signal": signal} for time, signal in drift],
         "features": _features(champion) if champion else [],
         "top_alerts": settled.top_alerts,
         "charts": _charts(settled) if len(settled.rows) else {},
     }
 
 
+def watched(learner: Learner) -> dict[str, Any]:
+    """What the monitors saw."""
+    incidents = [{"time": spell_time(t), "signal": signal} for t, signal in learner.drift.incidents]
+    return {"drift": incidents, "warnings": cautions(learner)}
+
+
 def summarise_live(engine: Engine, cards: list[Card]) -> dict[str, Any]:
     learner, settings = engine.learner, engine.settings
     settled = Settled.of(mature_batches(learner.ledger, settings.fields))
-    return {"live": True, "transactions": learner.ledger.rows.stop} | summarise(
-        settled, settings, cards, engine.scorer.champion, learner.drift.incidents
-    )
+    summary = summarise(settled, settings, cards, engine.scorer.champion)
+    return {"live": True, "transactions": learner.ledger.rows.stop} | summary | watched(learner)
 
 
 def describe(card: Card) -> dict[str, Any]:

@@ -34,8 +34,11 @@ class Heat(Struct, frozen=True):
 
 
 class Gate(Struct, frozen=True):
+    """`held` says that the label feed was at fault, whatever the model was worth."""
+
     passed: bool
     reason: str
+    held: bool = False
 
 
 class Budget(Struct, frozen=True):
@@ -47,7 +50,10 @@ class Budget(Struct, frozen=True):
 
 
 class Card(Struct, frozen=True):
-    """Times are event times. `raced_frauds` is 0 until a race has had enough frauds to run."""
+    """Times are event times. `raced_frauds` is 0 until a race has had enough frauds to run.
+
+    `configured` holds the settings that its recipe was tuned from.
+    """
 
     id: int
     cause: str
@@ -68,3 +74,4 @@ class Card(Struct, frozen=True):
     heats: list[Heat]
     notes: list[str]
     features: list[str]
+    configured: list[float | None] | None = None

@@ -49,19 +49,19 @@ class Settings(Section):
 
     @property
     def retention(self) -> int:
-        return self.ledger.retention or max(180 * DAY, 2 * self._reach)
+        return self.ledger.retention or max(180 * DAY, 2 * self.reach)
 
     @property
     def cooldown(self) -> int:
         return self.race.cooldown or self.training.every // 2
 
     @property
-    def _reach(self) -> int:
+    def reach(self) -> int:
         return self.window.span + self.labels.maturity
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if self.retention < self._reach:
+        if self.retention < self.reach:
             raise ValueError("ledger.retention must cover window.span plus labels.maturity")
         prices = self.alerts.policy == "cost" or self.race.metric == "savings"
         if prices and not (self.fields.amount and self.alerts.review_cost):

@@ -11,7 +11,7 @@ from pydantic import (
 )
 
 from streamfraud.primitives.durations import DAY, SECOND
-from streamfraud.settings.section import Duration, Name, Pause, Section, suggest
+from streamfraud.settings.section import Duration, Moment, Name, Pause, Section, suggest
 
 _TIME_CODES = set("aAbBdfHIjmMpSyYz")
 
@@ -113,6 +113,17 @@ class Labels(Section):
     id: Name | None = None
     fraud: str | None = None
     time: str | None = None
+    # Periods in which the feed was broken, and those in which its odd rate was the truth.
+    void: tuple[tuple[Moment, Moment], ...] = Field((), max_length=100)
+    accept: tuple[tuple[Moment, Moment], ...] = Field((), max_length=100)
+
+    @field_validator("void", "accept")
+    @classmethod
+    def _in_order(cls, periods: tuple[tuple[int, int], ...]) -> tuple[tuple[int, int], ...]:
+        ends = [time for period in sorted(periods) for time in period]
+        if ends != sorted(ends):
+            raise ValueError("each period is [from, to], and none may overlap another")
+        return tuple(sorted(periods))
 
     @property
     def presumed(self) -> bool:

@@ -8,7 +8,7 @@ from pydantic import (
     model_validator,
 )
 
-from streamfraud.primitives.durations import DAY, SECOND
+from streamfraud.primitives.durations import DAY, HOUR, SECOND
 from streamfraud.settings.section import Duration, Pause, Positive, Section, Share, suggest
 
 
@@ -26,6 +26,7 @@ class Training(Section):
     ratio: Share = 0.1
     max_features: Share | None = None
     min_leaf: int = Field(2, ge=1)
+    timeout: Duration = 4 * HOUR
 
 
 class Race(Section):

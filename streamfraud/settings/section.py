@@ -12,10 +12,11 @@ from pydantic import (
     model_validator,
 )
 
-from streamfraud.primitives.durations import parse_duration, spell_duration
+from streamfraud.primitives.durations import parse_duration, parse_time, spell_duration, spell_time
 
 Pause = Annotated[int, BeforeValidator(parse_duration), PlainSerializer(spell_duration)]
 Duration = Annotated[Pause, Field(gt=0)]
+Moment = Annotated[int, BeforeValidator(parse_time), PlainSerializer(spell_time)]
 Share = Annotated[float, Field(gt=0, le=1)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Name = Annotated[str, Field(min_length=1)]

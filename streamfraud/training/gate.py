@@ -13,11 +13,20 @@ _SURE = 0.975
 
 
 def judge(
-    challenger: Array, champion: Array, fraud: Array, weight: Array, rng: np.random.Generator
+    challenger: Array,
+    champion: Array,
+    fraud: Array,
+    weight: Array,
+    rng: np.random.Generator,
+    least: float = 5,
+    grown: bool = False,
 ) -> Gate:
-    """Compare average precision on rows that neither model has trained on."""
-    if fraud.sum() < _LEAST_FRAUDS:
-        return Gate(True, f"only {fraud.sum()} held-out frauds to compare on")
+    """Compare average precision on rows that neither model has trained on.
+
+    On few frauds nothing is clear, so the challenger must be level, or have `grown` in its frauds.
+    """
+    if fraud.sum() < least:
+        return Gate(False, f"too little evidence: {fraud.sum()} held-out frauds to compare on")
 
     def both(counts: Array) -> list[float]:
         return [Curve.of(s, fraud, counts).average_precision() for s in (challenger, champion)]
@@ -26,6 +35,11 @@ def judge(
     figures = f"AP {new:.3f} against the champion's {old:.3f} on {fraud.sum()} held-out frauds"
     if new >= old - _MARGIN:
         return Gate(True, figures)
+    if fraud.sum() < _LEAST_FRAUDS:
+        return Gate(
+            grown,
+            f"{figures}; " + ("it has learnt from far more" if grown else "too little evidence"),
+        )
     draws = [both(weight * rng.exponential(size=len(weight))) for _ in range(_RESAMPLES)]
     behind = np.mean([ours < theirs - _MARGIN for ours, theirs in draws])
     share = f"over {_MARGIN} behind in {behind:.1%} of resamples, where {_SURE:.1%} rejects"

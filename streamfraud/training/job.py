@@ -3,6 +3,7 @@
 import dataclasses
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from msgspec.structs import replace
@@ -21,6 +22,7 @@ from streamfraud.scoring.encoding import Encoding
 from streamfraud.scoring.model import Model
 from streamfraud.scoring.policy import choose_threshold, plan_budget
 from streamfraud.settings import Settings
+from streamfraud.training.delays import DelayCurve
 from streamfraud.training.fitting import Fitted, Prepared, recent_part
 from streamfraud.training.gate import judge
 from streamfraud.training.registry import Registry
@@ -28,11 +30,15 @@ from streamfraud.training.window import Window, immature_window, mature_window
 
 _HELD_OUT_SHARE = 0.25
 _HELD_OUT_FRAUDS = 1000
+_GROWN = 1.5
 
 
 @dataclass(frozen=True)
 class Job:
-    """`latest` is the card of the last model trained, whether or not it became the champion."""
+    """`latest` is the card of the last model trained, whether or not it became the champion.
+
+    `hold` says what is wrong with the label feed, if anything.
+    """
 
     settings: Settings
     id: int
@@ -41,6 +47,8 @@ class Job:
     race: bool
     champion: Model | None
     latest: Card | None
+    delays: DelayCurve | None = None
+    hold: str = ""
 
     @classmethod
     def after(cls, models: Registry, settings: Settings, now: int, cause: str, race: bool) -> "Job":
@@ -49,7 +57,10 @@ class Job:
     def run(self, ledger: Ledger) -> Model:
         settings, layout = self.settings, Layout(self.settings)
         start = self.now - settings.labels.maturity - settings.window.span
-        window, fresh = mature_window(ledger, layout, start, settings.window.max_rows), None
+        chance = None
+        if self.delays and settings.labels.void:
+            chance = partial(self.delays.completeness, now=self.now, labels=settings.labels)
+        window, fresh = mature_window(ledger, layout, start, settings.window.max_rows, chance), None
         if settings.alerts.policy == "budget":
             with suppress(UntrainableError):
                 fresh = immature_window(
@@ -98,7 +109,7 @@ class Job:
             trained_through=int(window.time[-1]),
             raced_at=last.raced_at if last and not self.race else self.now,
             raced_frauds=last.raced_frauds if last and not self.race else len(frauds) * bool(heats),
-            raced_by=self.id if heats else last.raced_by if last else None,
+            raced_by=self.id if heats else self.champion.card.raced_by if self.champion else None,
             replaces=self.champion.card.id if self.champion else None,
             recipe=recipe,
             rows=len(window),
@@ -107,16 +118,22 @@ class Job:
             threshold=threshold,
             budget=budget,
             held_out=_figures(newest, scores, scores * at_stake >= threshold),
-            gate=self._gate(newest, scores),
+            gate=self._gate(window, newest, scores),
             heats=heats,
             notes=notes,
             features=layout.names,
+            configured=self._configured,
         )
         watched = watched_columns(layout, newest.rows.numbers, newest.keys)
         reference = dataclasses.replace(
             Profile.of(watched, newest.weight), names=watched_names(layout)
         )
         return Model(card, final.encoding, final.bins, final.forest, calibration, reference)
+
+    @property
+    def _configured(self) -> list[float | None]:
+        training = self.settings.training
+        return [training.ratio, training.max_features, training.min_leaf]
 
     def _choose(self, window: Window) -> tuple[Recipe, list[Heat], list[str]]:
         from streamfraud.training.race import Blocks, variations  # scipy.stats is slow to import.
@@ -126,10 +143,10 @@ class Job:
         features = len(Encoding.fit(window.rows, window.time, layout, window.new).nominal)
         count = max(round(features * (training.max_features or features**-0.5)), 1)
         plain = incumbent = Recipe(names[0], training.ratio, count, training.min_leaf)
-        if self.latest and self.latest.recipe.strategy in names:
-            plain = incumbent = replace(plain, strategy=self.latest.recipe.strategy)
-            if race.tune and self.latest.raced_by:
-                incumbent = self.latest.recipe
+        if (old := self.champion and self.champion.card) and old.recipe.strategy in names:
+            plain = incumbent = replace(plain, strategy=old.recipe.strategy)
+            if race.tune and old.raced_by and old.configured == self._configured:
+                incumbent = old.recipe
         if not self.race:
             return incumbent, [], []
         try:
@@ -168,12 +185,19 @@ class Job:
             return fresh_scores, fresh.weight
         return np.append(fresh_scores, scores), np.append(fresh.weight, weight)
 
-    def _gate(self, newest: Window, scores: Array) -> Gate:
+    def _gate(self, window: Window, newest: Window, scores: Array) -> Gate:
         if self.champion is None:
             return Gate(True, "there is no champion")
-        unseen = newest.time > self.champion.card.trained_through
-        rows, rng = newest.take(unseen), np.random.default_rng([self.settings.seed, self.id])
-        return judge(scores[unseen], self.champion.score(rows.rows), rows.fraud, rows.weight, rng)
+        if self.hold:
+            return Gate(False, self.hold, held=True)
+        card, rng = self.champion.card, np.random.default_rng([self.settings.seed, self.id])
+        rows = newest.take(unseen := newest.time > card.trained_through)
+        if card.features != Layout(self.settings).names and not rows.fraud.any():
+            return Gate(True, "the champion was trained on other features")
+        grown = bool(window.fraud.sum() >= _GROWN * card.frauds)
+        least = self.settings.training.min_frauds * _HELD_OUT_SHARE
+        ours, theirs = scores[unseen], self.champion.score(rows.rows)
+        return judge(ours, theirs, rows.fraud, rows.weight, rng, least, grown)
 
 
 def _figures(window: Window, scores: Array, alerts: Array) -> dict[str, float]:

@@ -1,5 +1,8 @@
 """When to train, and whether to race. All it remembers is on the last model's card."""
 
+from typing import NamedTuple
+
+from streamfraud.features.layout import Layout
 from streamfraud.scoring.card import Card
 from streamfraud.settings import Settings
 
@@ -11,10 +14,17 @@ def check_interval(settings: Settings) -> int:
     return max(settings.training.every // _CHECKS_PER_PERIOD, 1)
 
 
-def plan(
-    settings: Settings, latest: Card | None, now: int, frauds: int, worsened_at: int
-) -> tuple[str, bool] | None:
-    """The cause of a training that is due, and whether it races. `frauds` are the window's."""
+class News(NamedTuple):
+    """The window's frauds, when errors last got worse, and whether the label feed is at fault."""
+
+    frauds: int
+    worsened_at: int
+    held: bool
+
+
+def plan(settings: Settings, latest: Card | None, now: int, news: News) -> tuple[str, bool] | None:
+    """The cause of a training that is due, and whether it races."""
+    frauds, worsened_at, held = news
     if frauds < settings.training.min_frauds:
         return None
     if latest is None:
@@ -22,6 +32,12 @@ def plan(
     tick = check_interval(settings)
     since_training = (now // tick - latest.trained_at // tick) * tick
     since_race = (now // tick - latest.raced_at // tick) * tick
+    if held:  # One model a period shows what the feed would teach. None is promoted.
+        return ("schedule", False) if since_training >= tick * _CHECKS_PER_PERIOD else None
+    if latest.gate.held:
+        return "labels mended", since_race >= settings.race.every
+    if latest.features != Layout(settings).names:
+        return "features changed", False
     if since_race >= settings.race.every:
         return "schedule", True
     if settings.race.on_drift and worsened_at > latest.raced_at and since_race >= settings.cooldown:

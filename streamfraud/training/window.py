@@ -13,6 +13,8 @@ from streamfraud.features.layout import Layout
 from streamfraud.ledger.ledger import Ledger
 from streamfraud.primitives.compiled import Array
 
+Chance = Callable[[Array, Array], Array]
+
 _COVERED = 0.9  # In fewer of the rows, a feature's absence would tell the trees their date.
 
 
@@ -47,12 +49,22 @@ class Window:
         return np.nan_to_num(self.rows.numbers[:, 0]).clip(0).astype(np.float64)
 
 
-def mature_window(ledger: Ledger, layout: Layout, after: int, max_rows: int) -> Window:
-    """Every fraud dated after this time, and a uniform sample of the legitimate rows."""
+def mature_window(
+    ledger: Ledger, layout: Layout, after: int, max_rows: int, chance: Chance | None = None
+) -> Window:
+    """Every fraud dated after this time, and a uniform sample of the legitimate rows.
+
+    Outside a void period, a row is kept with the `chance` that a fraud would have been reported.
+    """
 
     def classes(positions: Array) -> tuple[Array, Array]:
         outcome, mature = ledger.outcome_of(positions), positions < ledger.mature
-        return mature & (outcome == FRAUD), mature & (outcome == LEGITIMATE)
+        fraud, legitimate = mature & (outcome == FRAUD), mature & (outcome == LEGITIMATE)
+        if chance:
+            rows, since = ledger.rows.take(positions), ledger.label_of(positions)["since"]
+            fraud &= np.searchsorted(np.ravel(ledger.settings.labels.void), since, "right") % 2 == 0
+            legitimate &= (rows["key"] % 2**20 + 1) / 2**20 <= chance(rows["time"], mature)
+        return fraud, legitimate
 
     return _read(ledger, layout, after, max_rows, classes)
 

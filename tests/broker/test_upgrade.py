@@ -45,11 +45,11 @@ def test_todays_fleet_goes_on_from_the_releases_topics_and_shuts_it_out(deploy, 
     site.send("transactions", rows[1450:])
     site.settle(worker := site.worker())  # With the model that the release's learner shared.
     learner = site.learner()
-    for id, card in [("later", None), ("last", None), ("probe", rows[0]["card"])]:
-        site.send("transactions", [payment(id, 7 * DAY, card=card)])
+    for ids, card in [("abcd", None), (["probe"], rows[0]["card"])]:
+        site.send("transactions", [payment(id, 7 * DAY, card=card) for id in ids])
         site.settle(worker, learner=learner)
     decisions = pd.DataFrame(site.decisions()).set_index("id")
-    assert decisions.index.is_unique and len(decisions) == len(rows) + 3
+    assert decisions.index.is_unique and len(decisions) == len(rows) + 5
     assert decisions.loc[[row["id"] for row in rows[1500:]], "score"].notna().all()
     own = {row["id"] for row in rows if row["card"] == rows[0]["card"]}
     frauds = own & {label["id"] for label in labels}

@@ -140,6 +140,9 @@ class _Observer:
     def obstructed(self, obstacles):
         pass
 
+    def training(self, seconds):
+        pass
+
     def trained(self, outcome, seconds, raced):
         self._rig.outcomes.append(outcome)
 

@@ -16,7 +16,6 @@ from streamfraud.report.results import run_backtest
 from streamfraud_connectors.files.history import open_history
 from streamfraud_connectors.workspace import audit
 from streamfraud_connectors.workspace.folder import Workspace
-from streamfraud_connectors.workspace.numbered import set_numbers_apart
 from tests.daemon.payments import DAY, HOUR, UNTRAINED, label, payment, settings
 from tests.daemon.rig import Rig
 
@@ -48,8 +47,6 @@ def path(request, tmp_path):
     else:
         shutil.unpack_archive(Path(__file__).with_name("numbered-backtest.zip"), tmp_path / "w")
         assert audit.explain(Workspace(tmp_path / "w"), "3")["simulated"]
-    for _ in range(2):
-        set_numbers_apart(tmp_path / "w", Workspace(tmp_path / "w").checkpoints)
     return tmp_path / "w"
 
 
@@ -57,8 +54,8 @@ def test_live_ids_are_not_row_numbers(path):
     ids = [*range(10, 20), ROWS - 2, ROWS - 1]
     rig = Rig(path, **NUMBERED).send(payment(id, 21 * HOUR + id) for id in ids)
     rig.send([label(5, at=22 * HOUR), label(10, at=22 * HOUR)], "labels").run()
-    rig.send([payment("later", 2 * DAY)]).run(killed=True)
-    assert rig.column("id") == [*map(str, ids), "later"]
+    rig.send([payment(id, 2 * DAY) for id in ("later", "too")]).run(killed=True)
+    assert rig.column("id") == [*map(str, ids), "later", "too"]
 
     def told(id):
         facts = audit.explain(Workspace(path), id)
@@ -76,6 +73,7 @@ def test_replay_sends_a_following_file_whole_and_not_the_backtests_again(path, m
         sent[:] = [(len(rows), len(labels)) for rows, labels in chunks]
         return sent
 
+    Rig(path, **NUMBERED).run()
     given = settings(**NUMBERED, workspace={"path": str(path)})
     monkeypatch.setattr(replaying, "read_settings", lambda _: given)
     monkeypatch.setattr(replaying, "start_logging", lambda: None)

@@ -47,7 +47,8 @@ def test_a_repeated_id_is_decided_and_counted_once_even_after_a_restart(rig):
 @pytest.mark.parametrize("segment_rows", [100, 10_000])
 def test_past_the_horizon_only_an_id_with_its_first_time_is_a_repeat(rig, segment_rows):
     daemon = rig(ledger={"segment_rows": segment_rows}, limits={"duplicate_horizon": "1d"})
-    daemon.send([payment(n, n) for n in range(99)] + [payment("recent", 2 * DAY)]).run()
+    daemon.send([payment(n, n) for n in range(98)])
+    daemon.send([payment(id, 2 * DAY) for id in ("recent", "too")]).run()
     daemon.send([payment(1, 1), payment(2, 2 * DAY), payment("recent", 2 * DAY + 1)]).run()
     assert daemon.column("id")[100:] == ["2"]
 
@@ -67,11 +68,12 @@ def test_the_stream_carries_on_after_a_gap_and_scores_late_events(trained):
 
 
 def test_a_label_45_days_late_joins_its_row_across_a_restart(rig):
-    daemon = rig().send([payment(1), payment(2, 44 * DAY)]).run(killed=True)
+    daemon = rig().send([payment(1), payment(0, 44 * DAY), payment(2, 44 * DAY)])
+    daemon.run(killed=True)
     assert daemon.outcome(1) == LEGITIMATE
     daemon.send([label(1, at=45 * DAY)], "labels")
     daemon.send([payment(3, 45 * DAY - 1), payment(4, 45 * DAY + 1)]).run()
-    assert daemon.outcome(1) == FRAUD and daemon.column(CARD_FRAUDS) == [0, 0, 0, 1]
+    assert daemon.outcome(1) == FRAUD and daemon.column(CARD_FRAUDS) == [0, 0, 0, 0, 1]
 
 
 def test_labels_early_twice_reversed_void_or_unknown(rig):
@@ -83,7 +85,7 @@ def test_labels_early_twice_reversed_void_or_unknown(rig):
     daemon.send(labels, "labels").send([payment(1, HOUR)]).run()
     assert [daemon.outcome(id) for id in ids] == [FRAUD, FRAUD, LEGITIMATE, LEGITIMATE, VOID]
     assert daemon.column(CARD_FRAUDS)[-1] == 2 and "labels expired" not in daemon.totals
-    assert daemon.send([payment(2, 9 * DAY)]).run().totals["labels expired"] == 1
+    assert daemon.send([payment(n, 9 * DAY) for n in (2, 3)]).run().totals["labels expired"] == 1
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -102,11 +104,12 @@ def test_a_backlog_read_in_any_order_gives_the_features_of_the_true_order(rig, s
 
 
 def test_no_row_matures_while_its_label_waits_unread_but_scoring_goes_on(rig):
-    daemon = rig().send([payment(1), payment(2, 5 * DAY)]).send([label(1, at=HOUR)], "labels")
+    daemon = rig().send([payment(1), payment(2, 5 * DAY), payment(0, 5 * DAY)])
+    daemon.send([label(1, at=HOUR)], "labels")
     daemon.down = {"labels/0"}
-    assert daemon.run().column("id") == ["1", "2"] and daemon.outcome(1) == UNKNOWN
+    assert daemon.run().column("id") == ["1", "2", "0"] and daemon.outcome(1) == UNKNOWN
     daemon.down = set()
-    assert daemon.send([payment(3, 5 * DAY)]).run().outcome(1) == FRAUD
+    assert daemon.send([payment(n, 5 * DAY) for n in (3, 4)]).run().outcome(1) == FRAUD
 
 
 def test_labels_far_ahead_of_a_backlog_are_not_evicted(rig):

@@ -16,5 +16,6 @@ def test_only_a_clearly_worse_challenger_is_held_back(seed):
     assert not passes(seed, 1, 3)
 
 
-def test_a_few_frauds_prove_nothing():
-    assert passes(0, 1, 3, frauds=5)
+def test_too_little_evidence_keeps_the_champion():
+    assert not passes(0, 3, 1, frauds=0) and not passes(0, 3, 1, frauds=4)
+    assert passes(0, 3, 1, frauds=10) and not passes(0, 2, 3, frauds=10)

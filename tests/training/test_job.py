@@ -18,9 +18,9 @@ from streamfraud_connectors.workspace.models import ModelFolder
 from tests.streams import Run, configured, simulated
 
 
-def train(run, settings, race=True, latest=None):
-    learner = run.engine.learner
-    return Job(settings, 99, learner.watermark, "test", race, None, latest).run(learner.ledger)
+def train(run, settings, race=True, champion=None):
+    learner, latest = run.engine.learner, champion and champion.card
+    return Job(settings, 99, learner.watermark, "test", race, champion, latest).run(learner.ledger)
 
 
 def window_of(run, max_rows=10**6):
@@ -75,7 +75,8 @@ def test_a_block_is_scored_without_any_later_row(steady):
 def test_with_too_few_frauds_to_race_the_incumbent_stays_and_the_card_says_so(steady):
     last = steady.cards[-1]
     latest = msgspec.structs.replace(last, recipe=Recipe("under", 0.1, 7, 2))
-    card = train(steady, configured(window={"span": "4d"}), latest=latest).card
+    champion = replace(steady.models.champion(), card=latest)
+    card = train(steady, configured(window={"span": "4d"}), champion=champion).card
     assert (card.heats, card.recipe.strategy) == ([], "under")
     assert "too few frauds to race" in card.notes[0]
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
+from streamfraud.drivers.leaps import LeapGuard
 from streamfraud.drivers.ordering import Ordering, Release
 from streamfraud.engine.ports import DeadLetter, Delivery, Offsets
 from streamfraud.events import LABEL, Step
@@ -21,6 +22,7 @@ _HELD = np.dtype(
         ("partition", "i4"),
         ("offset", "i8"),
         ("poll", "i8"),
+        ("time", "i8"),
         ("due", "i8"),
         ("ms", "i8"),
         ("ok", "?"),
@@ -36,12 +38,14 @@ class Inbox:
         self._held, self._rows = np.empty(0, _HELD), reader.transactions([])[0]
         self._unusable: dict[tuple[str, int], DeadLetter | None] = {}
         self._labels: list[Array] = []
+        self._guard, self._watermark = LeapGuard(settings), NEVER
         self._offsets = {name: p.position for name, p in ordering.partitions.items()}
 
     def __len__(self) -> int:
         return len(self._held)
 
     def throttle(self, watermark: int, waiting_labels: int) -> None:
+        self._watermark = watermark
         full = np.flatnonzero(np.bincount(self._held["partition"]) >= self._room)
         crowded = 2 * waiting_labels >= self._label_room
         self._ordering.throttle({self._names[at] for at in full}, crowded, watermark)
@@ -72,6 +76,7 @@ class Inbox:
         chosen = np.flatnonzero(free & held["ok"])
         chosen = chosen[np.argsort(held["due"][chosen], stable=True)]
         transactions = self._reader.intake.transactions(self._rows.take(chosen))
+        transactions = transactions.at(held["time"][chosen])
         self._held, self._rows = held[~free], self._rows.filter(~free).combine_chunks()
         step = Step(transactions, target, caught_up=release.caught_up and not len(self._held))
         return self._deliver(step, offsets, held["ms"][chosen])
@@ -83,8 +88,13 @@ class Inbox:
         held["partition"] = np.repeat([self._names.index(name) for name in polled], sizes)
         held["offset"], held["ms"] = joined(polled, "offsets"), joined(polled, "produced_ms")
         held["poll"], held["ok"] = poll, problems.spared(len(rows))
-        times = rows[self._time].cast(pa.int64()).to_numpy()
-        held["due"] = self._follow(polled, np.where(held["ok"], times, NEVER))
+        stated, held["time"] = rows[self._time].cast(pa.int64()).to_numpy(), NEVER
+        for name in polled:
+            own = held["ok"] & (held["partition"] == self._names.index(name))
+            held["time"][own] = self._guard.times(
+                name, stated[own], held["ms"][own], self._watermark
+            )
+        held["due"] = self._follow(polled, held["time"].copy())
         self._held = np.concatenate([self._held, held])
         self._rows = pa.concat_tables([self._rows, rows])
 

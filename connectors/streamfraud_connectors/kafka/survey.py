@@ -34,6 +34,9 @@ class Rejection:
 class Finding:
     """`partitions` is `None` if the topic does not exist. `absent` fields had no value at all.
 
+    `missing` is each field's share of the usable records, and `empty` ones have no field.
+
+
     `held_back` records wait behind a transaction that a producer has left open.
     """
 
@@ -48,6 +51,8 @@ class Finding:
     absent: list[str] = field(default_factory=list)
     limits: topics.Limits = field(default_factory=topics.Limits)
     held_back: int = 0
+    missing: dict[str, float] = field(default_factory=dict)
+    empty: int = 0
 
 
 def survey(settings: Settings, clients: Clients, sample: int) -> list[Finding]:
@@ -78,7 +83,9 @@ def survey(settings: Settings, clients: Clients, sample: int) -> list[Finding]:
             finding.rejected, finding.rejections = len(problems), _rejections(records, problems)
             if role == "transactions" and len(good := rows.filter(problems.spared(len(rows)))):
                 features = good.select([*settings.fields.numbers, *settings.fields.texts])
-                finding.absent = [n for n, gap in features.to_pandas().isna().all().items() if gap]
+                gaps = features.to_pandas().isna()
+                finding.missing, finding.empty = gaps.mean().to_dict(), int(gaps.all(axis=1).sum())
+                finding.absent = [name for name, share in finding.missing.items() if share == 1]
     return findings
 
 

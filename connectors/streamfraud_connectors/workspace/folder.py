@@ -15,6 +15,7 @@ from streamfraud_connectors.workspace.archive import PARTIAL
 from streamfraud_connectors.workspace.checkpoints import Checkpoints
 from streamfraud_connectors.workspace.manifest import Manifest, has_manifest, read_manifest
 from streamfraud_connectors.workspace.models import ModelFolder
+from streamfraud_connectors.workspace.numbered import set_numbers_apart
 from streamfraud_connectors.workspace.segments import SegmentFolder
 
 _FOLDERS = ("ledger", "models", "checkpoints")
@@ -102,6 +103,8 @@ def check_compatible(path: Path, settings: Settings, secret: str) -> None:
 
 def _open_live(path: Path, settings: Settings, secret: str, fleet: bool) -> Workspace:
     check_compatible(path, settings, secret)
+    if has_manifest(path):
+        set_numbers_apart(path, Workspace(path).checkpoints)
     _write(path, Manifest.of(settings, secret, fleet=fleet))
     workspace = Workspace(path, settings)
     if not any(file.suffix != PARTIAL for name in _FOLDERS for file in (path / name).iterdir()):

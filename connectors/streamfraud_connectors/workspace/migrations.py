@@ -2,8 +2,8 @@
 
 Each manifest, checkpoint, journal entry, model and snapshot says its own format, and is brought
 forward in memory as it is read. So a reader changes no file, a writer replaces whole files one at a
-time, and a crash between any two leaves a workspace that opens. Ledger segments are never
-rewritten: a checkpoint says which columns each has.
+time, and a crash between any two leaves a workspace that opens. Ledger segments keep their
+columns, which a checkpoint names. numbered.py has the one repair that rewrites any.
 
 A step is frozen once released. It spells out what its format meant, and asks today's code nothing.
 """

@@ -13,7 +13,7 @@ from streamfraud.ledger.index import Index
 from streamfraud.ledger.ledger import Ledger
 from streamfraud.primitives.hashing import as_row_numbers, hash_ids
 from streamfraud_connectors.workspace.checkpoints import Checkpoints
-from streamfraud_connectors.workspace.manifest import has_manifest, read_manifest
+from streamfraud_connectors.workspace.manifest import read_manifest
 
 Chunk = tuple[pa.Table, pa.Table]
 
@@ -29,13 +29,14 @@ def set_numbers_apart(path: Path, checkpoints: Checkpoints) -> None:
 
     Keys are worked out anew from the stored ids, so this is safe to repeat after a crash.
     """
-    if not has_manifest(path) or (manifest := read_manifest(path)).live:
+    if (manifest := read_manifest(path)).live:
         return
     if manifest.settings["schema"].get("id"):
         return
     engine, position, _ = checkpoints.replay()
     if position != Position():
         return
+    manifest.write(path)  # In today's format, which keeps the first release out from here on.
     ledger = engine.learner.ledger
     rows, index = ledger.rows, Index("rows", ledger.store, merges=True)
     for segment in rows.segments:

@@ -10,6 +10,7 @@ from threading import Event
 
 import numpy as np
 
+from streamfraud.drivers.leaps import LeapGuard
 from streamfraud.drivers.reconnecting import Reconnecting
 from streamfraud.engine.ports import Offsets, StreamError
 from streamfraud.errors import CorruptError, FatalError
@@ -17,6 +18,7 @@ from streamfraud.events import Transactions
 from streamfraud.fleet.alignment import Progress, too_far_ahead
 from streamfraud.fleet.worker import Worker
 from streamfraud.primitives.compiled import Array
+from streamfraud.primitives.durations import NEVER
 from streamfraud.scoring.model import Model
 from streamfraud.settings import Settings
 from streamfraud_connectors.kafka.backlog import Backlog
@@ -55,6 +57,7 @@ class Member:
         self._progress: dict[str, Progress] = {}
         self._ends: Offsets = {}
         self._totals, self._turns = Counter[str](), 0
+        self._guard = LeapGuard(settings)
         self._damage: dict[str, str] = {}
 
     def run(self, stop: Event, accept_gap: bool) -> None:
@@ -181,12 +184,16 @@ class Member:
         letters = [dead_letter_record(letter, *topic) for letter in unusable.values() if letter]
         transactions = self._reader.intake.transactions(rows.filter(ok))
         source = np.repeat(np.arange(len(inputs)), [len(r.values) for r in inputs.values()])[ok]
-        times = {
-            name: int(transactions.time[source == at].max(initial=time_of(self._marks[name])))
-            for at, name in enumerate(inputs)
-        }
+        produced_ms, time = np.array(joined(inputs, "produced_ms"))[ok], transactions.time.copy()
+        clocks = [shard.clock for shard in self._shards.values()]
+        self._guard.hear(max([NEVER, *clocks, *(at.time for at in self._progress.values())]))
+        times = {name: time_of(self._marks[name]) for name in inputs}
+        for at, name in enumerate(inputs):
+            own = source == at
+            time[own] = self._guard.times(name, time[own], produced_ms[own], times[name])
+            times[name] = int(time[own].max(initial=times[name]))
         counts = Counter({"dead letters": len(letters), "tombstones": len(unusable) - len(letters)})
-        return (transactions, np.array(joined(inputs, "produced_ms"))[ok]), times, letters, counts
+        return (transactions.at(time), produced_ms), times, letters, counts
 
     def _survey(self) -> None:
         marks = self._connection.marks() | self._marks

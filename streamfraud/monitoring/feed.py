@@ -1,0 +1,181 @@
+"""Notices when fraud reports collapse or surge. A model would learn either as the truth."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from streamfraud.ledger.ledger import Ledger
+from streamfraud.monitoring.reports import Reports, Triangle
+from streamfraud.primitives.compiled import Array
+from streamfraud.primitives.durations import NEVER, spell_time
+from streamfraud.settings import Settings
+from streamfraud.training.delays import DelayCurve
+
+COLLAPSE, SURGE = "collapse", "surge"
+
+_STRETCHES = (1 / 7, 2 / 7, 4 / 7, 1, 2, 4, 8, 16)  # Of `training.every`.
+_FACTOR = 4  # Reports must be this many times off what is expected,
+_DEVIATIONS = 5  # and by this many of the feed's own swings over such a time.
+_RECOVERED = 1.5  # The factor within which a fault's whole period must come back.
+_LEAST_REPORTS = 50
+_LEAST_BUCKETS = 4  # In which a lag must have been seen, for anything to be expected of it.
+
+
+@dataclass
+class Fault:
+    """`hazards` are the reports expected at each lag, as they stood before `since`."""
+
+    kind: str
+    since: int
+    hazards: Array
+    seen: float
+    expected: float
+
+    def __str__(self) -> str:
+        return (
+            f"fraud reports show a {self.kind} since {spell_time(self.since)}:"
+            f" {self.seen:,.0f} where about {self.expected:,.0f} were expected"
+        )
+
+
+class FeedMonitor:
+    """A fault lasts until the missed reports are sent, or the wrong ones are taken back; or it has
+    nearly left the window; or the config voids or accepts its period.
+
+    Reports are expected both in step with the traffic and at a steady pace, since fraud does not
+    follow the nights and sales of honest customers. They must be far from both.
+    """
+
+    def __init__(self, settings: Settings) -> None:
+        self.reports, self._settings = Reports(settings), settings
+        self.fault: Fault | None = None
+        self._past: list[
+            tuple[int, int]
+        ] = []  # The periods of the faults that ended by themselves.
+        self._reached = NEVER
+
+    def advance(self, watermark: int) -> list[tuple[int, str]]:
+        """Judge each bucket as it ends, so that batches do not matter. Returns the new faults."""
+        width, found = self.reports.width, []
+        if watermark == NEVER or (stop := watermark // width) <= self._reached:
+            return []
+        first = stop if self._reached == NEVER else self._reached + 1
+        for bucket in range(first, stop + 1)[: self._settings.reach // width + 1]:
+            triangle = self.reports.triangle(bucket)
+            if self.fault:
+                self._follow(self.fault, triangle)
+            elif fault := self._find(triangle):
+                self.fault = fault
+                found.append((bucket * width, f"label {fault.kind}"))
+        self._reached = stop
+        self.reports.forget(stop)
+        return found
+
+    def curve(self, now: int) -> DelayCurve:
+        triangle = self.reports.triangle(now // self.reports.width)
+        return self.reports.curve(triangle, self._trusted(triangle))
+
+    def state(self) -> dict[str, Any]:
+        fault, reports = self.fault and vars(self.fault), self.reports.state()
+        return {"reports": reports, "fault": fault, "past": self._past, "reached": self._reached}
+
+    def restore(self, state: dict[str, Any] | None, ledger: Ledger) -> None:
+        if not state or state["reports"]["width"] != self.reports.width:
+            self.reports.recount(ledger)
+            # The recent past is judged again, so that a fault outlasts the change.
+            if ledger.frontier != NEVER:
+                self._reached = (ledger.frontier - self._settings.reach) // self.reports.width
+                self.advance(ledger.frontier)
+            return
+        self.reports.restore(state["reports"])
+        self._past, self._reached = [tuple(period) for period in state["past"]], state["reached"]
+        now, fault = self._reached * self.reports.width, state["fault"] and Fault(**state["fault"])
+        self.fault = fault if fault and fault.since >= self._excused_until(now) else None
+
+    def _find(self, triangle: Triangle) -> Fault | None:
+        """Try ever longer stretches, as a thin or lumpy feed shows nothing in a short one."""
+        width, every = self.reports.width, self._settings.training.every
+        times, trusted = triangle.buckets * width, self._trusted(triangle)
+        now = int(times[-1]) + width
+        trusted &= times >= max(
+            (a for a, _ in self._settings.labels.accept if a < now), default=NEVER
+        )
+        trusted &= triangle.exposure.any(axis=1)
+        exposures = _exposures(triangle)
+        for length in sorted({max(round(every * part / width), 1) for part in _STRETCHES}):
+            before = np.flatnonzero(trusted[:-length])
+            if not trusted[-length:].all() or now - length * width < self._excused_until(now):
+                break
+            if len(before) < max(3 * length, min(every // width, len(times) // 2)):
+                break
+            hazards = _hazards(triangle.reports[before], exposures[:, before])
+            seen, expected = _counts(triangle, exposures, hazards)
+            if fault := self._judge(seen, expected, before, length):
+                return Fault(fault[0], int(times[-length]), hazards, *fault[1:])
+        return None
+
+    def _judge(
+        self, seen: Array, expected: Array, before: Array, length: int
+    ) -> tuple[str, float, float] | None:
+        found, nearest = _nearest(seen[-length:], expected[:, -length:])
+        if seen[before].sum() < _LEAST_REPORTS or nearest / _FACTOR <= found <= nearest * _FACTOR:
+            return None
+        # On the scale of square roots, a count of independent events has a variance of 1/4.
+        ones = np.ones(length)
+        roots = [np.convolve(c[before], ones, "valid") ** 0.5 for c in (seen, *expected)]
+        variance = max(min(np.mean((roots[0] - other) ** 2) for other in roots[1:]), 0.25)
+        if (found**0.5 - nearest**0.5) ** 2 < _DEVIATIONS**2 * variance:
+            return None
+        return COLLAPSE if found < nearest else SURGE, found, nearest
+
+    def _follow(self, fault: Fault, triangle: Triangle) -> None:
+        times = triangle.buckets * self.reports.width
+        now = int(times[-1]) + self.reports.width
+        seen, expected = _counts(triangle, _exposures(triangle), fault.hazards)
+        own = times >= max(fault.since, now - self._settings.reach)
+        fault.seen, fault.expected = _nearest(seen[own], expected[:, own])
+        fault.kind = COLLAPSE if fault.seen < fault.expected else SURGE
+        if self._excused_until(now) > fault.since:
+            self.fault = None
+        elif fault.expected / _RECOVERED <= fault.seen <= fault.expected * _RECOVERED:
+            self._past = [
+                *(period for period in self._past if period[1] > times[0]),
+                (fault.since, now),
+            ]
+            self.fault = None
+
+    def _trusted(self, triangle: Triangle) -> Array:
+        times, width = triangle.buckets * self.reports.width, self.reports.width
+        trusted = times < (self.fault.since if self.fault else -NEVER)
+        for start, stop in [*self._past, *self._settings.labels.void]:
+            trusted &= (times + width <= start) | (times >= stop)
+        return np.asarray(trusted)
+
+    def _excused_until(self, now: int) -> int:
+        periods = [*self._settings.labels.void, *self._settings.labels.accept]
+        return max((stop for start, stop in periods if start < now), default=NEVER)
+
+
+def _exposures(triangle: Triangle) -> Array:
+    """The transactions, and the mere time since the first of them."""
+    begun = np.logical_or.accumulate(triangle.exposure[:, ::-1] > 0, axis=1)[:, ::-1]
+    return np.stack([triangle.exposure, np.logical_or.accumulate(begun, axis=0)])
+
+
+def _hazards(reports: Array, exposures: Array) -> Array:
+    """NaN for a lag of which too little has been seen."""
+    known = np.count_nonzero(exposures[0], axis=0) >= _LEAST_BUCKETS
+    return np.where(known, reports.sum(axis=0) / exposures.sum(axis=1).clip(1), np.nan)
+
+
+def _counts(triangle: Triangle, exposures: Array, hazards: Array) -> tuple[Array, Array]:
+    """In each bucket, the reports at the known lags, and both expectations of them."""
+    seen = triangle.reports @ ~np.isnan(hazards[0])
+    return seen, np.einsum("etl,el->et", exposures, np.nan_to_num(hazards))
+
+
+def _nearest(seen: Array, expected: Array) -> tuple[float, float]:
+    """The reports in all, and the nearest count that lies between the two expectations."""
+    found, totals = float(seen.sum()), expected.sum(axis=1)
+    return found, float(np.clip(found, totals.min(), totals.max()))

@@ -1,0 +1,105 @@
+"""Counts fraud reports by when they came and how late, beside the traffic that they are about."""
+
+from collections import Counter
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from streamfraud.events import FRAUD
+from streamfraud.ledger.ledger import Ledger
+from streamfraud.primitives.compiled import Array
+from streamfraud.settings import Settings
+from streamfraud.training.delays import DelayCurve
+
+_TO_MATURITY = 64  # Buckets, unless the window would then need more than `_TO_REACH`.
+_TO_REACH = 1024
+_PERIODS = 5  # Of `training.every`, at least, are kept: a feed may come once in each.
+_LAGS = 2 * _TO_MATURITY + 1  # The last has all that came later still.
+_FITTING_ROUNDS = 30
+_PRIOR_REPORTS = 5  # How firmly a bucket's fraud rate starts from the overall one.
+
+
+class Triangle(NamedTuple):
+    """By bucket of arrival and by lag: the reports, and the transactions that they could name."""
+
+    buckets: Array
+    reports: Array
+    exposure: Array
+
+
+class Reports:
+    """Event time is cut into buckets of `width`. A report's lag is in buckets too."""
+
+    def __init__(self, settings: Settings) -> None:
+        maturity = settings.labels.maturity
+        reach = max(settings.reach, _PERIODS * settings.training.every)
+        parts = min(_TO_REACH * maturity // reach, _TO_MATURITY)
+        self.width = max(maturity // parts if parts else reach // _TO_REACH, 1)
+        self._kept = reach // self.width + _LAGS
+        self._transactions, self._reports = Counter[int](), dict[int, Array]()
+
+    def add_transactions(self, times: Array) -> None:
+        buckets, counts = np.unique(times // self.width, return_counts=True)
+        self._transactions.update(dict(zip(buckets.tolist(), counts.tolist(), strict=True)))
+
+    def add_reports(self, known: Array, paid: Array, sign: int) -> None:
+        """With a `sign` of -1 they are taken back, as if they had never come."""
+        buckets = np.maximum(known, paid) // self.width
+        lags = (buckets - paid // self.width).clip(max=_LAGS - 1)
+        for bucket in np.unique(buckets).tolist():
+            counts = sign * np.bincount(lags[buckets == bucket], minlength=_LAGS)
+            self._reports[bucket] = (self._reports.get(bucket, 0) + counts).clip(0)
+
+    def forget(self, stop: int) -> None:
+        """Drop what no triangle from the bucket `stop` on will hold."""
+        for counts in (self._transactions, self._reports):
+            for bucket in [bucket for bucket in counts if bucket < stop - self._kept - _LAGS]:
+                del counts[bucket]
+
+    def triangle(self, stop: int) -> Triangle:
+        """Of the buckets before this one."""
+        first, reports = stop - self._kept, np.zeros((self._kept, _LAGS))
+        for bucket, counts in self._reports.items():
+            if first <= bucket < stop:
+                reports[bucket - first] = counts
+        rows = [self._transactions.get(bucket, 0) for bucket in range(first - _LAGS + 1, stop)]
+        exposure = sliding_window_view(np.array(rows, float), _LAGS)[:, ::-1]
+        return Triangle(np.arange(first, stop), reports, exposure)
+
+    def curve(self, triangle: Triangle, trusted: Array) -> DelayCurve:
+        """Fit reports = transactions x their bucket's fraud rate x the lag's share.
+
+        A plain histogram would be too quick, as the newest frauds' slow reports are not in yet.
+        """
+        exposure = triangle.exposure * trusted[:, None]
+        reports = triangle.reports * (exposure > 0)
+        paid = (np.arange(self._kept)[:, None] + np.arange(_LAGS)[::-1]).ravel()
+        by_bucket, rates = np.bincount(paid, reports.ravel()), np.ones(exposure.shape)
+        for _ in range(_FITTING_ROUNDS):
+            hazard = reports.sum(axis=0) / (exposure * rates).sum(axis=0).clip(1e-9)
+            expected = np.bincount(paid, (exposure * hazard).ravel())
+            rates = ((by_bucket + _PRIOR_REPORTS) / (expected + _PRIOR_REPORTS))[paid]
+            rates = rates.reshape(exposure.shape)
+        seen = int(np.flatnonzero(exposure.any(axis=0)).max(initial=-1)) + 1
+        return DelayCurve(self.width, hazard / (hazard.sum() or 1), seen, int(reports.sum()))
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "width": self.width,
+            "transactions": np.array(list(self._transactions.items()), np.int64).reshape(-1, 2),
+            "buckets": list(self._reports),
+            "reports": np.array(list(self._reports.values())),
+        }
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self._transactions = Counter(dict(state["transactions"].tolist()))
+        self._reports = dict(zip(state["buckets"], state["reports"], strict=True))
+
+    def recount(self, ledger: Ledger) -> None:
+        """Count from the ledger, where nothing was stored in buckets of this width."""
+        for first, rows in ledger.chunks(ledger.frontier - (self._kept + _LAGS) * self.width):
+            labels = ledger.label_of(first + np.arange(len(rows)))
+            fraud = labels["label"] == FRAUD
+            self.add_transactions(rows["frontier"])
+            self.add_reports(labels["since"][fraud], rows["time"][fraud], 1)

@@ -1,0 +1,37 @@
+"""How long frauds take to be reported, and so how much the lack of a report says."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from streamfraud.primitives.compiled import Array
+from streamfraud.settings.data import Labels
+
+
+@dataclass(frozen=True)
+class DelayCurve:
+    """`shares[n]` of the reports come about n `width`s after their payment. The last has the rest.
+
+    It rests on this many `reports`. Only the first `seen` delays have had time to occur, so the
+    shares are of the reports that come within those.
+    """
+
+    width: int
+    shares: Array
+    seen: int
+    reports: int
+
+    def reported_by(self, age: Array | int) -> Array:
+        middles = np.append(0, np.arange(len(self.shares)) + 0.5) * self.width
+        return np.asarray(np.interp(age, middles, np.append(0, self.shares.cumsum())))
+
+    def completeness(self, time: Array, mature: Array, now: int, labels: Labels) -> Array:
+        """The chance that a fraud dated `time` has been reported by now, outside a void period."""
+        # A report due just at maturity says nothing of a younger row, however the buckets fall.
+        early = self.shares[: labels.maturity // self.width].sum()
+        chance = np.where(mature, 1, self.reported_by(now - time).clip(max=early))
+        for start, stop in labels.void:
+            chance -= self.reported_by(min(stop, now) - time) - self.reported_by(
+                min(start, now) - time
+            )
+        return chance.round(9).clip(0)
