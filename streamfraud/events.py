@@ -2,19 +2,24 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from streamfraud.primitives.compiled import Array
 from streamfraud.primitives.hashing import hash_ids
+from streamfraud.primitives.records import records
 
 # What is known of a transaction. VOID means that no outcome will come, as for a declined payment.
 UNKNOWN, LEGITIMATE, FRAUD, VOID = -1, 0, 1, 2
 
-# `time` is NEVER where the label gave none. In the engine, the id's hash stands for the id.
-LABELS = pa.schema({"id": pa.string(), "time": pa.int64(), "label": pa.int8()})
-LABEL = np.dtype([("key", "u8"), ("time", "i8"), ("label", "i1")])
+# `time` is NEVER where the label gave none. `review` marks an analyst's verdict; any other label is
+# a report, such as a chargeback. In the engine, the id's hash stands for the id.
+LABELS = pa.schema(
+    {"id": pa.string(), "time": pa.int64(), "label": pa.int8(), "review": pa.bool_()}
+)
+LABEL = np.dtype([("key", "u8"), ("time", "i8"), ("label", "i1"), ("review", "?")])
 
 TIME = pa.timestamp("us", "UTC")
 REASON = pa.struct({"feature": pa.string(), "value": pa.string(), "contribution": pa.float64()})
@@ -30,11 +35,14 @@ DECISION = pa.schema(
 )
 
 
+def label_table(ids: Any, times: Any, labels: Any, review: Array | bool = False) -> pa.Table:
+    columns = [ids, times, np.full(len(ids), labels), np.full(len(ids), review)]
+    return pa.table(columns, schema=LABELS)
+
+
 def keyed(labels: pa.Table) -> Array:
-    records = np.empty(len(labels), LABEL)
-    records["key"] = hash_ids(labels["id"].combine_chunks())
-    records["time"], records["label"] = labels["time"].to_numpy(), labels["label"].to_numpy()
-    return records
+    columns = {name: labels[name].to_numpy() for name in LABELS.names[1:]}
+    return records(LABEL, len(labels), key=hash_ids(labels["id"].combine_chunks()), **columns)
 
 
 @dataclass(frozen=True)

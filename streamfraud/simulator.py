@@ -17,6 +17,7 @@ START = 20089 * DAY  # 2025-01-01
 CATEGORIES = np.array(["grocery", "restaurant", "fuel", "clothing", "transport", "electronics"])
 _TRANSPORT, _ELECTRONICS = 4, 5
 _COMPROMISED_DAYS = 12
+_SPREAD = 0.6  # Of the logarithm of a report's delay: 95% come within 2.7 times the median.
 
 CONFIG = {
     "schema": {
@@ -43,9 +44,13 @@ class Simulator:
     seed: int = 0
     per_day: int = 2000
     change_day: int | None = 34
+    median_days: float | None = None
 
     def day(self, day: int) -> pd.DataFrame:
-        """`reported` is when a fraud's chargeback comes, between one and three days later."""
+        """`reported` is when a fraud's chargeback comes.
+
+        That is lognormal with `median_days`, or without it between one and three days later.
+        """
         rng = np.random.default_rng([self.seed, 1, day])
         honest, stolen = self._honest(rng, self.per_day), self._stolen(rng, day)
         bad_terminal = honest["terminal"].isin(self._compromised(day))
@@ -53,6 +58,9 @@ class Simulator:
         rows = pd.concat([honest, stolen]).sort_values("time", ignore_index=True, kind="stable")
         time = START + day * DAY + rows["time"].to_numpy() // 1000 * 1000
         reported = time + rng.integers(24, 72, len(rows)) * HOUR
+        if self.median_days:
+            delays = np.random.default_rng([self.seed, 3, day]).lognormal(0, _SPREAD, len(rows))
+            reported = time + (delays * self.median_days * DAY).astype(np.int64) // 1000 * 1000
         return rows.assign(
             id=f"t{day}-" + rows.index.astype(str),
             time=pd.to_datetime(time, unit="us", utc=True),

@@ -5,8 +5,9 @@ import pandas as pd
 import pyarrow as pa
 
 from streamfraud.drivers.backtest import backtest
+from streamfraud.drivers.reviews import Reviewers
 from streamfraud.engine.engine import Engine
-from streamfraud.events import FRAUD, LABELS, keyed
+from streamfraud.events import FRAUD, keyed, label_table
 from streamfraud.intake.intake import Intake, Problems
 from streamfraud.primitives.durations import NEVER
 from streamfraud.scoring.card import Card
@@ -45,8 +46,7 @@ def transactions(frame, settings):
 def fraud_labels(frame):
     frauds = frame[frame["reported"].notna()]
     times = frauds["reported"].dt.as_unit("us").astype("int64")
-    columns = [frauds["id"].tolist(), times.tolist(), np.full(len(frauds), FRAUD)]
-    return keyed(pa.table(columns, schema=LABELS))
+    return keyed(label_table(frauds["id"].tolist(), times.tolist(), FRAUD))
 
 
 class Run:
@@ -59,7 +59,10 @@ class Run:
         everything, labels = transactions(frame, settings), fraud_labels(frame)
         parts = np.split(np.arange(len(frame)), range(batch, len(frame), batch))
         history = ((everything.take(rows), labels[: 0 if rows[0] else None]) for rows in parts)
-        events = list(backtest(self.engine, self.models, history))
+        reviewers = None if settings.labels.review_delay is None else Reviewers(settings)
+        if reviewers:
+            reviewers.brief(everything.key, frame["fraud"].to_numpy().astype(np.int8))
+        events = list(backtest(self.engine, self.models, history, reviewers))
         self.cards = [event for event in events if isinstance(event, Card)]
         self.table = pa.concat_tables(event for event in events if isinstance(event, pa.Table))
         self.decisions = self.table.drop_columns("features").to_pandas()

@@ -27,8 +27,10 @@ def test_rows_before_the_first_model_have_no_score(steady):
     assert early.any() and not steady.decisions["alert"][early].any()
 
 
-def test_a_model_has_seen_only_mature_rows(steady):
-    for card in steady.cards:
+def test_without_young_rows_a_model_has_seen_only_mature_ones(steady, tmp_path):
+    run = Run(steady.frame[:12_000], configured(labels={"young": False}), tmp_path)
+    assert run.cards
+    for card in run.cards:
         assert card.trained_through <= card.trained_at - steady.settings.labels.maturity
 
 

@@ -96,7 +96,7 @@ class Stream:
         at = np.concatenate(kept)
         time, fraud = ledger.rows.take(at)["time"], self._fraud[at]
         # In place of the entities' keys, which no learner needs, stands each row's place.
-        return Window(
+        return Window.settled(
             Rows.from_struct(pa.chunked_array(features)),
             time,
             fraud,

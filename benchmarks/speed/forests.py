@@ -70,7 +70,7 @@ def _race(table: Table) -> None:
         {"schema": {"time": "t", "numeric": names}, "training": {"threads": 1}}
     )
     numbers = np.pad(table.X, [(0, 0), (0, 2)], constant_values=np.nan)  # No hour or weekday.
-    window = Window(
+    window = Window.settled(
         Rows(numbers, [], Layout(settings).names),
         table.seconds * SECOND,
         table.fraud,

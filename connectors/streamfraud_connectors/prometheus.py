@@ -12,11 +12,12 @@ from prometheus_client.metrics_core import Metric
 from prometheus_client.utils import floatToGoString
 
 from streamfraud.engine.engine import Engine
-from streamfraud.engine.learner import OBSTACLES
-from streamfraud.monitoring.drift import SIGNALS
+from streamfraud.engine.learner import OBSTACLES, Learner
+from streamfraud.monitoring.drift import SIGNALS, VERDICTS
+from streamfraud.monitoring.early import BOUNDS, COHORTS, MEASURES
 from streamfraud.monitoring.feed import COLLAPSE, SURGE
 from streamfraud.primitives.compiled import Array
-from streamfraud.primitives.durations import NEVER, SECOND
+from streamfraud.primitives.durations import DAY, NEVER, SECOND
 from streamfraud.scoring.model import Model
 from streamfraud.settings import Settings
 from streamfraud.training.registry import Registry
@@ -30,13 +31,15 @@ _TOTALS = {
     "tombstones": "Records with a null value",
     "labels": "Labels read",
     "labels joined": "Labels joined to their transaction",
+    "verdicts": "Analysts' verdicts joined to their transaction",
     "labels expired": "Labels dropped because their transaction never came",
     "labels evicted": "Labels dropped at limits.waiting_labels",
     "incomplete transactions": "With no field, or without one that training always had",
     "transactions ahead": "Transactions dated far ahead, and scored as of the stream's time",
     "keys evicted": "Entities, pairs or nominal values dropped at their limit",
 }
-_SUDDEN = ("alert rate", f"label {COLLAPSE}", f"label {SURGE}")
+_EARLY_STEPS = 64
+_SUDDEN = (VERDICTS, "alert rate", f"label {COLLAPSE}", f"label {SURGE}")
 _FATES = ("decisions", "dead letters", "duplicates", "tombstones")
 _TRAININGS = ("passed", "rejected", "skipped", "failed")
 
@@ -67,6 +70,8 @@ class Exporter:
     ) -> None:
         self._settings, self._models, self._scoring = settings, models, scoring
         self._families: list[Metric] = []
+        self._early_families: list[Metric] = []
+        self._early_at: object = None
         # No step waits longer than a few of Kafka's timeouts, so a longer silence is a hang.
         self.vitals = Vitals(hang_s=6 * settings.kafka.timeout / SECOND)
         self._obstacles: Mapping[str, str] = {}
@@ -108,6 +113,7 @@ class Exporter:
             *(self._serving(engine.scorer.champion, sizes) if self._scoring else ()),
             *_state(engine),
             *_quality(engine),
+            *self._early(engine),
             *_drift(engine),
             *self._training(),
             *_champion(engine),
@@ -152,6 +158,17 @@ class Exporter:
         yield self._scores.family()
         yield _gauge("state_keys", "Keys held in memory", sizes, "table")
         yield _gauge("serving_model", "The model in use, or 0", champion.card.id if champion else 0)
+
+    def _early(self, engine: Engine) -> list[Metric]:
+        """These take milliseconds, and are taken anew only on a label, or a little more time."""
+        learner = engine.learner
+        step = learner.watermark * _EARLY_STEPS // learner.early.width, learner.ledger.labels.stop
+        if learner.watermark != NEVER and (step, learner) != self._early_at:
+            self._early_at, self._early_families = (
+                (step, learner),
+                [*_early(learner, self._settings)],
+            )
+        return self._early_families
 
     def _training(self) -> Iterator[Metric]:
         yield _counter("trainings", "Trainings ended", self._trainings, "outcome")
@@ -216,6 +233,7 @@ def _quality(engine: Engine) -> Iterator[Metric]:
     youngest, oldest = quality.cohort(watermark)
     ages = {"youngest": youngest / SECOND, "oldest": oldest / SECOND}
     yield _gauge("quality_cohort_age_seconds", "How old those rows are", ages, "edge")
+    yield _gauge("window_frauds", "The frauds that a training would learn", engine.learner.frauds)
     fault = engine.learner.feed.fault
     kinds = {kind: bool(fault and fault.kind == kind) for kind in (COLLAPSE, SURGE)}
     yield _gauge(
@@ -223,6 +241,26 @@ def _quality(engine: Engine) -> Iterator[Metric]:
     )
     meaning = "Event time from a fraud to its label"
     yield _histogram("label_delay_seconds", meaning, delays.bounds_s, delays.counts, delays.sum_s)
+
+
+def _early(learner: Learner, settings: Settings) -> Iterator[Metric]:
+    delays, labels = learner.delays, settings.labels
+    cohorts = dict(zip([*map(str, range(COHORTS)), "all"], learner.estimates(), strict=True))
+    for measure in MEASURES:
+        values = {
+            (cohort, bound): value
+            for cohort, estimate in cohorts.items()
+            for bound, value in zip(BOUNDS, estimate.measures[measure], strict=True)
+        }
+        meaning = "Corrected for the reports still to come, with a 90% interval"
+        yield _gauge(f"early_{measure}", meaning, values, "cohort", "bound")
+    complete = {cohort: estimate.complete for cohort, estimate in cohorts.items()}
+    yield _gauge("early_complete_ratio", "Share of reports that are due by now", complete, "cohort")
+    ages = np.linspace(0, 2 * labels.maturity, 17)[1:]
+    shares = dict(zip([f"{age / DAY:.4g}" for age in ages], delays.reported_by(ages), strict=True))
+    yield _gauge("label_reported_ratio", "Share of frauds reported by this age", shares, "days")
+    meaning = "Share of reports that come after labels.maturity"
+    yield _gauge("label_after_maturity_ratio", meaning, delays.after_maturity(labels))
 
 
 def _drift(engine: Engine) -> Iterator[Metric]:

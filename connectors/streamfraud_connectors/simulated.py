@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamfraud.engine.ports import Delivery, Offsets, Stream
-from streamfraud.events import FRAUD, LABELS, TIME, Outcomes, Step, keyed
+from streamfraud.events import TIME, Outcomes, Step, keyed, label_table
 from streamfraud.intake.intake import Intake, Problems
 from streamfraud.primitives.durations import DAY, NEVER, SECOND
 from streamfraud.settings import Settings
@@ -31,6 +31,8 @@ LIVE_CONFIG: dict[str, Any] = {
 }
 _CHANGE_DAY = 34  # The fraudsters change their ways, and change back, this often.
 _HEAD_START_DAYS = 17  # The window and the maturity: the first race need not wait.
+_MEDIAN_DAYS = 1.2
+_REVIEWED_AMOUNT = 150  # The feed cannot see the alerts, so its analysts go by a rule of their own.
 _TICK_S = 0.1
 
 Chunk = tuple[pa.Table, pa.Table]
@@ -63,22 +65,27 @@ def live_chunks(settings: Settings, stop: Event) -> Iterator[Chunk]:
 
 def _live_day(number: int) -> pd.DataFrame:
     seed, day = divmod(number, 2 * _CHANGE_DAY)
-    rows = Simulator(seed, change_day=_CHANGE_DAY).day(day)
+    rows = Simulator(seed, change_day=_CHANGE_DAY, median_days=_MEDIAN_DAYS).day(day)
+    picked = (rows["amount"] > _REVIEWED_AMOUNT) & (rows["channel"] == "online")
+    rows["reviewed"] = (rows["time"] + pd.Timedelta(hours=4)).where(picked)
     began, begins = (
         pd.Timestamp(micros, unit="us", tz="UTC")
         for micros in (START + day * DAY, number * LIVE_DAY)
     )
-    for name in ("time", "reported"):
+    for name in ("time", "reported", "reviewed"):
         rows[name] = (begins + (rows[name] - began) // (DAY // LIVE_DAY)).dt.as_unit("us")
     return rows.assign(id=f"{seed}-" + rows["id"])
 
 
 def _chunk(day: pd.DataFrame, intake: Intake) -> Chunk:
     table = pa.Table.from_pandas(day)
-    frauds = table.filter(table["fraud"])
-    reported = frauds["reported"].cast(TIME).cast(pa.int64())  # pandas 2 counts nanoseconds.
-    columns = [frauds["id"], reported, np.full(len(frauds), FRAUD)]
-    return intake.clean(table, -NEVER, Problems()), pa.table(columns, schema=LABELS)
+    labels = []
+    for known in [name for name in ("reported", "reviewed") if name in day]:
+        rows = table.filter(table[known].is_valid())
+        times = rows[known].cast(TIME).cast(pa.int64())  # pandas 2 counts nanoseconds.
+        fraud = rows["fraud"].to_numpy().astype(np.int8)
+        labels.append(label_table(rows["id"], times, fraud, review=known == "reviewed"))
+    return intake.clean(table, -NEVER, Problems()), pa.concat_tables(labels)
 
 
 class SimulatedStream(Stream):

@@ -77,10 +77,6 @@ def latency(share: float) -> str:
     return f"histogram_quantile({share}, sum by (le) (rate(#latency_seconds_bucket[])))"
 
 
-def labelled_within(seconds: str) -> str:
-    return f'sum(#label_delay_seconds_bucket{{le="{seconds}"}}) / sum(#label_delay_seconds_count)'
-
-
 ALERT_RATE = f"{rate('alerts_total')} / {rate('decisions_total')}"
 FIRING = 'count(ALERTS{job="$job", alertstate="firing"}) or vector(0)'
 
@@ -141,6 +137,7 @@ def operations() -> Iterator[list[Panel]]:
 
 def quality() -> Iterator[list[Panel]]:
     cohort = "Of the alerts as served, on the newest mature transactions."
+    early = "Over the last four training.every, corrected for the reports still to come."
     yield [
         figure("F-measure", cohort, "percentunit", "max(#f_measure)"),
         figure("Precision", cohort, "percentunit", "max(#precision)"),
@@ -169,13 +166,23 @@ def quality() -> Iterator[list[Panel]]:
             "above {{le}}": '1 - sum by (le) (rate(#score_bucket{le=~"0.05|0.25|0.5|0.9"}[]))'
                             f" / ignoring (le) group_left {rate('score_count')}",
         }),
-        bars("Fraud labels that came within", "labels.maturity should cover nearly all.",
-             "percentunit", {
-            "1 day": labelled_within("86400.0"),
-            "7 days": labelled_within("604800.0"),
-            "30 days": labelled_within("2.592e+06"),
-            "90 days": labelled_within("7.776e+06"),
-        }),
+    ]
+    yield [
+        lines("Early quality", early, "percentunit", {
+            "F-measure": 'max(#early_f_measure{cohort="all", bound="estimate"})',
+            "its low end": 'max(#early_f_measure{cohort="all", bound="low"})',
+            "its high end": 'max(#early_f_measure{cohort="all", bound="high"})',
+            "precision": 'max(#early_precision{cohort="all", bound="estimate"})',
+            "recall": 'max(#early_recall{cohort="all", bound="estimate"})',
+        }).height(11),
+        bars("Frauds reported by this age", "labels.maturity, halfway down, should cover 90%.",
+             "percentunit",
+             {"{{days}} days": "sort(max by (days) (#label_reported_ratio))"}).height(11),
+        lines("Labels", "A fault in the feed holds promotion.", "short", {
+            "frauds in the window": "max(#window_frauds)",
+            "verdicts an hour": f"3600 * {rate('verdicts_total')}",
+            "fault: {{kind}}": "max by (kind) (#label_feed_fault)",
+        }).height(11),
     ]
     yield [
         lines("Feature drift", "The five highest population stability indexes.", "none",
@@ -220,6 +227,7 @@ def races() -> Iterator[list[Panel]]:
         lines("Champion's age", "It falls at each promotion.", "s", {
             "age": "max(#champion_age_seconds)",
             "training.every": "max(#training_interval_seconds)",
+            "the running training": "max(#training_running_seconds)",
         }),
         lines("Threshold", "Where the champion's alerts begin.", "none",
               {"threshold": "max(#champion_threshold)"}),

@@ -430,6 +430,19 @@ tests:
 
   - interval: 1m
     input_series:
+      - {series: 'streamfraud_obstacle{job="bad",cause="short maturity"}', values: '1x20'}
+      - {series: 'streamfraud_obstacle{job="good",cause="short maturity"}', values: '0x20'}
+    alert_rule_test:
+      - alertname: StreamfraudShortMaturity
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: bad}
+            exp_annotations:
+              summary: Over a tenth of fraud reports come after labels.maturity
+              runbook: docs/alerts.md#streamfraudshortmaturity
+
+  - interval: 1m
+    input_series:
       - {series: 'streamfraud_training_running_seconds{job="bad"}', values: '0+60x20'}
       - {series: 'streamfraud_training_timeout_seconds{job="bad"}', values: '1800x20'}
       - {series: 'streamfraud_training_running_seconds{job="good"}', values: '0+60x20'}

@@ -233,6 +233,14 @@ groups:
           summary: Fraud reports have collapsed or surged, so no model is promoted
           runbook: docs/alerts.md#streamfraudlabelfeedfault
 
+      - alert: StreamfraudShortMaturity
+        expr: max by (job) (streamfraud_obstacle{cause="short maturity"}) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Over a tenth of fraud reports come after labels.maturity
+          runbook: docs/alerts.md#streamfraudshortmaturity
+
       - alert: StreamfraudTooFewFrauds
         expr: |
           max by (job) (streamfraud_obstacle{cause="too few frauds"}) > 0

@@ -17,11 +17,15 @@ _GROUP = 512
 
 @dataclass(frozen=True)
 class TrainingSet:
-    """`X` holds NaN where a value is missing, and any distinct numbers for nominal values."""
+    """`X` holds NaN where a value is missing, and any distinct numbers for nominal values.
+
+    A row's `weight` is how many rows it counts as. Without any, each counts as one.
+    """
 
     X: Array
     fraud: Array
     nominal: Array
+    weight: Array | None = None
     _searches: dict[tuple[bytes, int], Array] = field(default_factory=dict, init=False)
 
     @cached_property

@@ -74,9 +74,10 @@ def _apply(steps: tuple[Sampler, ...], sample: Sample, ratio: float, rng: Genera
 
 def _hardest(pool: Sample, suspicion: Array, ratio: float, rounds: int) -> Sample:
     """Shrink the pool at the steady rate that leaves one balanced sample for the last round."""
-    rows = pool.legitimate
-    keep = round(len(rows) * (pool.legitimate_wanted(ratio) / len(rows)) ** (1 / rounds))
-    return replace(pool, legitimate=np.sort(rows[np.argsort(-suspicion[rows], stable=True)[:keep]]))
+    rows = pool.legitimate[np.argsort(-suspicion[pool.legitimate], stable=True)]
+    ends = pool.weight[rows].cumsum()
+    keep = round(ends[-1] * (pool.legitimate_wanted(ratio) / ends[-1]) ** (1 / rounds))
+    return replace(pool, legitimate=np.sort(rows[: ends.searchsorted(keep) + 1]))
 
 
 STRATEGIES = {

@@ -29,10 +29,10 @@ _FIGURES = {
 
 def backtest(file: Path, config: Path, out: Path, labels: Path | None) -> None:
     settings = read_settings(config)
-    if not (settings.fields.label or labels):
+    if not (settings.fields.label or settings.fields.label_time or labels):
         raise UserError("a backtest needs labels: set schema.label, or pass --labels")
     with open_history(file, settings, labels) as history, progress_bar() as bar:
-        for note in history.chargebacks.notes if history.chargebacks else ():
+        for note in history.notes:
             notes.print(note)
         task = bar.add_task("Backtest", total=history.rows)
 
@@ -74,7 +74,7 @@ def print_summary(summary: dict[str, Any], settings: Settings) -> None:
         results.print(
             f"No scored row has a known outcome. {summary['labels_joined']:,} labels met their"
             f" transaction; the first model needs {settings.training.min_frauds} frauds"
-            " (training.min_frauds) older than labels.maturity and within window.span."
+            " (training.min_frauds) in the window."
         )
         return
     results.print(

@@ -56,7 +56,8 @@ def _print_evidence(facts: dict[str, Any]) -> None:
 
 def _spell_label(label: dict[str, Any]) -> str:
     if label["given"]:
-        return f"{label['given']}, since {label['since']}"
+        by = " by review" * (label["source"] == "review")
+        return f"{label['given']}{by}, since {label['since']}"
     if label["outcome"]:
         return f"none by maturity, so it counts as {label['outcome']}"
     return "none yet"

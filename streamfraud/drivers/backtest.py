@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 import pyarrow as pa
 
+from streamfraud.drivers.reviews import Reviewers
 from streamfraud.engine.engine import Engine
 from streamfraud.engine.retraining import InlineTrainer, Retraining
 from streamfraud.errors import UntrainableError
@@ -17,7 +18,10 @@ from streamfraud.training.schedule import check_interval
 
 
 def backtest(
-    engine: Engine, models: Registry, history: Iterable[tuple[Transactions, Array]]
+    engine: Engine,
+    models: Registry,
+    history: Iterable[tuple[Transactions, Array]],
+    reviewers: Reviewers | None = None,
 ) -> Iterator[pa.Table | Card | UntrainableError]:
     """Yield each batch as served, and each training's outcome.
 
@@ -36,7 +40,8 @@ def backtest(
             stop = check_at if promote_at is None else promote_at
             rows = np.arange(done, np.searchsorted(times, stop))
             done += len(rows)
-            yield engine.step(Step(transactions.take(rows), min(stop, int(times[-1])), labels))
+            step = Step(transactions.take(rows), min(stop, int(times[-1])), labels)
+            yield _reviewed(engine, step, reviewers) if reviewers else engine.step(step)
             labels = labels[:0]
             if learner.ledger.is_full:
                 learner.ledger.seal()
@@ -53,3 +58,15 @@ def backtest(
                 if isinstance(result, Model) and result.card.gate.passed:
                     promote_at = stop + engine.settings.training.lag
                 yield result.card if isinstance(result, Model) else UntrainableError(result)
+
+
+def _reviewed(engine: Engine, step: Step, reviewers: Reviewers) -> pa.Table:
+    """Take the step a round at a time, each with the verdicts on the round before."""
+    times, labels, ledger, served = step.transactions.time, step.labels, engine.learner.ledger, []
+    cuts = np.flatnonzero(np.diff(times // reviewers.round)) + 1
+    for rows in np.split(np.arange(len(times)), cuts) if len(times) else ():
+        first = ledger.rows.stop
+        served.append(engine.step(Step(step.transactions.take(rows), int(times[rows[-1]]), labels)))
+        labels = reviewers.verdicts(ledger.rows.take(np.arange(first, ledger.rows.stop)))
+    served.append(engine.step(Step(step.transactions.take(cuts[:0]), step.watermark, labels)))
+    return pa.concat_tables(served).combine_chunks()

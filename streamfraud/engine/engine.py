@@ -24,7 +24,7 @@ class Engine:
 
     def step(self, step: Step, served: pa.Table | None = None) -> pa.Table:
         """Decide on a batch. Recovery passes what was `served`, so that the ledger holds that."""
-        batch, matured = self.learner.admit(step)
+        batch, changes = self.learner.admit(step)
         transactions, self.outcomes = batch.transactions, batch.outcomes
         if served is None:
             rows = self.scorer.features(batch)
@@ -36,7 +36,7 @@ class Engine:
         else:
             rows = self.scorer.features(batch)
             self.scorer.recall(batch, served)
-        self.learner.record(batch, matured, served, rows.numbers, self.scorer.champion)
+        self.learner.record(batch, changes, served, rows.numbers, self.scorer.champion)
         return served
 
     def promote(self, model: Model) -> None:

@@ -7,13 +7,15 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from streamfraud.events import FRAUD, Step
+from streamfraud.events import UNKNOWN, Step
 from streamfraud.features.layout import Layout
 from streamfraud.features.stages import Batch
-from streamfraud.ledger.joining import Joiner, MatureChanges
+from streamfraud.ledger.joining import Changes, Joiner
 from streamfraud.ledger.ledger import Ledger
+from streamfraud.ledger.outcomes import is_reported_fraud
 from streamfraud.ledger.segments import SegmentStore
 from streamfraud.monitoring.drift import DriftLog
+from streamfraud.monitoring.early import EarlyQuality, Estimate
 from streamfraud.monitoring.feed import FeedMonitor
 from streamfraud.monitoring.fields import FieldMonitor
 from streamfraud.monitoring.inputs import Expectation, InputMonitor
@@ -22,15 +24,18 @@ from streamfraud.primitives.compiled import Array
 from streamfraud.primitives.durations import HOUR, NEVER, spell_time
 from streamfraud.scoring.model import Model
 from streamfraud.settings import Settings
+from streamfraud.training.delays import DelayCurve
 from streamfraud.training.job import Job
 from streamfraud.training.registry import Registry
 from streamfraud.training.schedule import News, check_interval, plan
 
 LABEL_FEED, FEW_FRAUDS, INCOMPLETE = "label feed", "too few frauds", "incomplete transactions"
 AHEAD, MISSING, ALERT_RATE = "dated ahead", "missing values", "alert rate"
-OBSTACLES = (LABEL_FEED, FEW_FRAUDS, INCOMPLETE, AHEAD, MISSING, ALERT_RATE)
+SHORT_MATURITY = "short maturity"
+OBSTACLES = (LABEL_FEED, FEW_FRAUDS, SHORT_MATURITY, INCOMPLETE, AHEAD, MISSING, ALERT_RATE)
 
 _LATELY = HOUR
+_LATE, _REPORTS = 0.1, 50  # The share that maturity may cut off, once there are so many.
 
 
 class Learner:
@@ -42,10 +47,10 @@ class Learner:
         self.quality, self.drift = Quality(settings), DriftLog()
         layout = Layout(settings)
         self.inputs, self.fields = InputMonitor(settings, layout), FieldMonitor(settings, layout)
-        self.feed = FeedMonitor(settings)
+        self.feed, self.early = FeedMonitor(settings), EarlyQuality(settings)
         self._checked, self._ahead = NEVER, NEVER
 
-    def admit(self, step: Step) -> tuple[Batch, MatureChanges]:
+    def admit(self, step: Step) -> tuple[Batch, Changes]:
         """Drop repeated ids, and work out which outcomes fall between the other transactions."""
         transactions, new = step.transactions, self.ledger.is_new(step.transactions)
         if not new.all():
@@ -56,29 +61,24 @@ class Learner:
         self.feed.reports.add_transactions(frontiers)
         clock = frontiers.clip(start, self.watermark)
         step = Step(transactions, self.watermark, step.labels, step.caught_up)
-        outcomes, matured = self.joiner.join(step, clock, start)
-        return Batch(transactions, clock, outcomes, start), matured
+        outcomes, changes = self.joiner.join(step, clock, start)
+        return Batch(transactions, clock, outcomes, start), changes
 
     def record(
         self,
         batch: Batch,
-        matured: MatureChanges,
+        changes: Changes,
         served: pa.Table,
         numbers: Array,
         model: Model | None,
     ) -> None:
         alerts = self.ledger.record(served)
         self.counts.update(decisions=len(alerts), alerts=int((alerts == 1).sum()))
-        rows = self.ledger.rows.take(matured.position)
-        self.quality.count(rows["time"], rows["alert"], matured.was, -1)
-        self.quality.count(rows["time"], rows["alert"], matured.now, 1)
+        self.early.add(batch.transactions.time, alerts)
+        if len(changes.position):
+            self._follow_labels(changes)
         self.quality.forget(self.watermark)
-        outcomes = batch.outcomes
-        self.quality.delays.observe((outcomes.clock - outcomes.time)[outcomes.now == FRAUD])
-        came, went = outcomes.now == FRAUD, outcomes.was == FRAUD
-        self.feed.reports.add_reports(outcomes.clock[came], outcomes.time[came], 1)
-        self.feed.reports.add_reports(outcomes.since[went], outcomes.time[went], -1)
-        self.drift.observe_outcomes(rows["alert"], matured.now, self.watermark)
+        self.early.forget(self.watermark)
         self.drift.observe_scores(served["score"].to_numpy(), self.watermark)
         expected = None
         if model:
@@ -95,6 +95,31 @@ class Learner:
         for time, signal in incidents + self.feed.advance(self.watermark):
             self.drift.note(time, signal)
 
+    def _follow_labels(self, changes: Changes) -> None:
+        rows = self.ledger.rows.take(changes.position)
+        time, alert = rows["time"], rows["alert"]
+        was, now = is_reported_fraud(changes.was), is_reported_fraud(changes.now)
+        for states, reported, sign in [(changes.now, now & ~was, 1), (changes.was, was & ~now, -1)]:
+            self.quality.count(
+                time, alert, np.where(states["mature"], states["outcome"], UNKNOWN), sign
+            )
+            self.early.count(time, alert, states, sign)
+            self.feed.reports.add_reports(states["reported"][reported], time[reported], sign)
+        self.quality.delays.observe((changes.now["reported"] - time)[now & ~was])
+        self.drift.observe_labels(rows, changes, self._settings.labels.learns_young, self.watermark)
+
+    @property
+    def frauds(self) -> int:
+        """Those that a training would have to learn from."""
+        return self.quality.window_frauds + self.early.young_frauds
+
+    @property
+    def delays(self) -> DelayCurve:
+        return self.feed.recent_curve(self.watermark)
+
+    def estimates(self) -> list[Estimate]:
+        return self.early.estimates(self.watermark, self.delays)
+
     @property
     def alarms(self) -> list[tuple[str, str]]:
         """Each signal that now differs from training, and in what way."""
@@ -110,8 +135,15 @@ class Learner:
                 f"{fault}. No model is promoted until they are sent or taken back, or the config"
                 f" has labels.void or labels.accept = {period}"
             )
-        if (frauds := self.quality.window_frauds) < (least := settings.training.min_frauds):
+        if (frauds := self.frauds) < (least := settings.training.min_frauds):
             found[FEW_FRAUDS] = f"the window holds {frauds}, and training.min_frauds is {least}"
+        if (
+            late := self.delays.after_maturity(settings.labels)
+        ) > _LATE and self.delays.reports >= _REPORTS:
+            found[SHORT_MATURITY] = (
+                f"{late:.0%} of fraud reports come after labels.maturity, so mature rows are learnt"
+                " and judged with frauds missing. Raise it"
+            )
         if self.fields.lacking[0] > lately:
             found[INCOMPLETE] = f"a transaction lacked {', '.join(self.fields.lacking[1])}"
         if self._ahead > lately:
@@ -126,25 +158,27 @@ class Learner:
         now, tick = self.watermark, self.watermark // check_interval(self._settings)
         if tick == self._checked:
             return None
-        self._checked = tick
-        news = News(self.quality.window_frauds, self.drift.worsened_at, bool(self.feed.fault))
+        self._checked, drift = tick, self.drift
+        news = News(self.frauds, drift.worsened_at, drift.surprised_at, bool(self.feed.fault))
         if not (due := plan(self._settings, models.latest, now, news)):
             return None
         job, fault = Job.after(models, self._settings, now, *due), self.feed.fault
-        return replace(job, delays=self.feed.curve(now), hold=str(fault or ""))
+        return replace(job, delays=self.feed.curve(now), hold=str(fault or ""), frauds=news.frauds)
 
     def check_again(self) -> None:
         self._checked = NEVER
 
     def state(self) -> dict[str, Any]:
         parts = {name: part.state() for name, part in self._parts().items()}
-        return parts | {"watermark": self.watermark, "feed": self.feed.state()}
+        recounted = {"feed": self.feed.state(), "early": self.early.state()}
+        return parts | recounted | {"watermark": self.watermark}
 
     def restore(self, state: dict[str, Any]) -> None:
         self.watermark = state["watermark"]
         for name, part in self._parts().items():
             part.restore(state[name])
         self.feed.restore(state.get("feed"), self.ledger)
+        self.early.restore(state.get("early"), self.ledger)
 
     def _parts(self) -> dict[str, Ledger | Joiner | Quality | DriftLog | InputMonitor]:
         return {

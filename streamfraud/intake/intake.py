@@ -10,8 +10,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streamfraud.events import LABELS, TIME, UNKNOWN, VOID, Transactions
-from streamfraud.intake.values import as_mask, as_numbers, as_text, as_verdicts, is_text
+from streamfraud.events import TIME, UNKNOWN, VOID, Transactions, label_table
+from streamfraud.intake.values import as_mask, as_numbers, as_text, as_verdicts, is_review, is_text
 from streamfraud.primitives.compiled import Array
 from streamfraud.primitives.durations import DAY, NEVER, SECOND
 from streamfraud.primitives.hashing import derive_key, hash_ids, hash_text
@@ -75,12 +75,19 @@ class Intake:
             keys=np.array(keys, np.uint64).reshape(len(keys), len(clean)).T.copy(),
         )
 
-    def labels(self, raw: pa.Table, now: int, problems: Problems) -> pa.Table:
-        """Read the columns `id`, `fraud` and `time`. No row is dropped yet."""
+    def labels(self, raw: pa.Table, now: int, problems: Problems, plain: bool = False) -> pa.Table:
+        """Read the columns `id`, `fraud`, `time` and `source`. No row is dropped yet.
+
+        `labels.spellings` cannot turn round a true or false if the rows are `plain`.
+        """
         ids = self._ids(raw["id"], "id", problems)
         times = self.times(raw["time"], "time", now, problems)
         verdicts = self.verdicts(raw["fraud"], "fraud", problems)
-        return pa.table([ids, times, np.where(verdicts == UNKNOWN, VOID, verdicts)], schema=LABELS)
+        if plain:
+            literal = pc.index_in(as_text(raw["fraud"]), pa.array(["false", "true"])).fill_null(-1)
+            verdicts = np.where(literal.to_numpy() < 0, verdicts, literal)
+        verdicts = np.where(verdicts == UNKNOWN, VOID, verdicts).astype(np.int8)
+        return label_table(ids, times, verdicts, is_review(raw["source"]))
 
     def verdicts(self, column: pa.ChunkedArray, field: str, problems: Problems) -> Array:
         verdicts, unread = as_verdicts(column, self._spellings)

@@ -55,6 +55,10 @@ def as_verdicts(column: pa.ChunkedArray, spellings: dict[str, bool]) -> tuple[Ar
     return np.array([*known.values(), UNKNOWN], np.int8)[spelling], (spelling < 0) & ~_is_gap(words)
 
 
+def is_review(sources: pa.ChunkedArray) -> Array:
+    return as_mask(pc.equal(pc.utf8_lower(as_text(sources)), "review"))
+
+
 def as_numbers(column: pa.ChunkedArray) -> tuple[Array, Array]:
     """The values, NaN where missing, and which of those held something other than a number."""
     unread, kind = np.zeros(len(column), bool), column.type

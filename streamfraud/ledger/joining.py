@@ -7,22 +7,22 @@ from typing import Any
 
 import numpy as np
 
-from streamfraud.events import UNKNOWN, Outcomes, Step
+from streamfraud.events import LABEL, UNKNOWN, Outcomes, Step
 from streamfraud.ledger.ledger import Ledger
-from streamfraud.ledger.outcomes import EVENT, MATURES, STATE, follow
+from streamfraud.ledger.outcomes import EVENT, MATURES, follow
 from streamfraud.primitives.compiled import Array
 from streamfraud.primitives.durations import DAY, NEVER
 from streamfraud.primitives.keys import KeyIndex
-from streamfraud.primitives.records import records
+from streamfraud.primitives.records import conformed, records
 from streamfraud.settings import Settings
 
 # `time` ranks a transaction's labels; `due` is when this one applies, or began to wait for its row.
-_WAITING = np.dtype([("key", "u8"), ("time", "i8"), ("due", "i8"), ("label", "i1")])
+_WAITING = np.dtype([*LABEL.descr, ("due", "i8")])
 
 
 @dataclass(frozen=True)
-class MatureChanges:
-    """Changes in the outcomes of mature rows, which are the only ones that measure quality."""
+class Changes:
+    """Each label and each maturing, in order: the row, and its `STATE` before and after."""
 
     position: Array
     was: Array
@@ -41,13 +41,13 @@ class Joiner:
     def waiting(self) -> int:
         return len(self._early) + len(self._orphans)
 
-    def join(self, step: Step, clock: Array, start: int) -> tuple[Outcomes, MatureChanges]:
+    def join(self, step: Step, clock: Array, start: int) -> tuple[Outcomes, Changes]:
         """Apply all that falls due from `start` to the step's watermark. Its rows are admitted."""
         ledger, maturity = self._ledger, self._settings.labels.maturity
         labels, labelled = self._match(step, start)
         mature_before = ledger.mature
         position = np.concatenate([labelled, ledger.advance(step.watermark)])
-        rows, known = ledger.rows.take(position), ledger.label_of(position)
+        rows, stored = ledger.rows.take(position), ledger.state_of(position)
         matures, ripe = rows["frontier"] + maturity, slice(len(labels), None)
         due = np.concatenate([labels["due"], matures[ripe]]).clip(start)
         label = np.concatenate([labels["label"], np.full(len(due[ripe]), MATURES)])
@@ -61,18 +61,13 @@ class Joiner:
 
         events = records(
             EVENT, len(due), position=position, label=label, rank=rank, at=due.clip(rows["time"])
-        )[order]
-        stored = records(
-            STATE,
-            len(due),
-            label=known["label"],
-            rank=known["time"],
-            since=np.where(known["label"] == UNKNOWN, matures, known["since"]),
-            mature=position < mature_before,
-        )[order]
-        was, now, accepted = follow(events, stored, self._settings.labels.presumed)
+        )
+        events["review"][: len(labels)] = labels["review"]
+        stored["since"] = np.where(stored["label"] == UNKNOWN, matures, stored["since"])
+        stored["mature"], events = position < mature_before, events[order]
+        was, now, accepted = follow(events, stored[order], self._settings.labels.presumed)
         ledger.label(events["position"][accepted], now[accepted])
-        self._counts["labels joined"] += len(labels)
+        self._counts.update({"labels joined": len(labels), "verdicts": int(labels["review"].sum())})
 
         changed = was["outcome"] != now["outcome"]
         at = order[changed]
@@ -85,15 +80,14 @@ class Joiner:
             was["since"][changed],
             now["outcome"][changed].astype(np.int64),
         )
-        old, new = (np.where(state["mature"], state["outcome"], UNKNOWN) for state in (was, now))
-        changed = old != new
-        return outcomes, MatureChanges(events["position"][changed], old[changed], new[changed])
+        return outcomes, Changes(events["position"], was, now)
 
     def state(self) -> dict[str, Any]:
         return {"early": self._early, "orphans": self._orphans, "newest": self._newest}
 
     def restore(self, state: dict[str, Any]) -> None:
-        self._early, self._orphans, self._newest = state["early"], state["orphans"], state["newest"]
+        self._early, self._orphans = (conformed(state[k], _WAITING) for k in ("early", "orphans"))
+        self._newest = state["newest"]
 
     def _match(self, step: Step, start: int) -> tuple[Array, Array]:
         """The labels that are due and have a row, with its position."""
@@ -119,14 +113,8 @@ class Joiner:
         newest = np.maximum.accumulate(labels["time"]).clip(self._newest)
         untimed, self._newest = labels["time"] == NEVER, int(newest[-1])
         ranks = np.where(untimed, newest.clip(max=now) + 1, labels["time"])
-        waiting = records(
-            _WAITING,
-            len(labels),
-            key=labels["key"],
-            time=ranks,
-            due=labels["time"],
-            label=labels["label"],
-        )
+        waiting = conformed(labels, _WAITING)
+        waiting["time"], waiting["due"] = ranks, labels["time"]
         if untimed.any():
             both = np.concatenate([self._early, waiting])
             rivals = np.intersect1d(both["key"][both["due"] > now], labels["key"][untimed])

@@ -9,25 +9,32 @@ import pyarrow as pa
 
 from streamfraud.events import UNKNOWN, Transactions
 from streamfraud.ledger.log import Log
-from streamfraud.ledger.outcomes import outcome
+from streamfraud.ledger.outcomes import STATE, outcome
 from streamfraud.ledger.segments import SegmentStore
 from streamfraud.primitives.compiled import Array
 from streamfraud.primitives.durations import NEVER
-from streamfraud.primitives.records import Column, records
+from streamfraud.primitives.records import Column, conformed, records
 from streamfraud.settings import Settings
 
 UNSCORED = -1
 _SMALL_TABLE = 1024  # Below this many rows, a table's own weight counts, so it takes in the next.
 
-# `key` is the row's position plus 1. `time` ranks its labels. `since` is when its outcome last
-# changed, so that entity features can take it back from the right bucket.
+# `key` is the row's position plus 1, and `time` its labels' rank. The rest are as in `STATE`.
 _JOINED = {
     "key": Column("u8"),
     "time": Column("i8"),
     "since": Column("i8"),
     "label": Column("i1"),
+    "reported": Column("i8", blank=-1),
+    "reviewed": Column("?"),
 }
-_ROW = {"key": Column("u8"), "time": Column("i8"), "frontier": Column("i8"), "alert": Column("i1")}
+_ROW = {
+    "key": Column("u8"),
+    "time": Column("i8"),
+    "frontier": Column("i8"),
+    "alert": Column("i1"),
+    "score": Column("f4", blank=UNSCORED),
+}
 
 
 class Ledger:
@@ -67,7 +74,7 @@ class Ledger:
         """Open a row for each transaction, to be completed by `record`. Returns their frontiers."""
         rows = np.empty(len(transactions), self.rows.dtype)
         rows["key"], rows["time"] = transactions.key, transactions.time
-        rows["keys"], rows["alert"] = transactions.keys, UNSCORED
+        rows["keys"], rows["alert"], rows["score"] = transactions.keys, UNSCORED, UNSCORED
         rows["frontier"] = np.maximum.accumulate(transactions.time).clip(self.frontier)
         self.frontier = int(rows["frontier"].max(initial=self.frontier))
         self.rows.append(rows)
@@ -78,7 +85,8 @@ class Ledger:
         scored = served["score"].is_valid().to_numpy()
         alerts = np.where(scored, served["alert"].to_numpy(), UNSCORED)
         if len(served):
-            self.rows.tail["alert"][-len(served) :] = alerts
+            rows = self.rows.tail[-len(served) :]
+            rows["alert"], rows["score"] = alerts, served["score"].fill_null(UNSCORED).to_numpy()
             if self._served and len(self._served[-1]) < _SMALL_TABLE:
                 served = pa.concat_tables([self._served.pop(), served]).combine_chunks()
             self._served.append(served)
@@ -95,20 +103,25 @@ class Ledger:
 
     def label(self, positions: Array, states: Array) -> None:
         """Keep what is now known of these rows."""
-        columns = {"time": states["rank"], "since": states["since"], "label": states["label"]}
-        self.labels.append(records(self.labels.dtype, len(states), key=positions + 1, **columns))
+        columns = {name: states[name] for name in _JOINED if name not in ("key", "time")}
+        columns |= {"key": positions + 1, "time": states["rank"]}
+        self.labels.append(records(self.labels.dtype, len(states), **columns))
 
-    def label_of(self, positions: Array) -> Array:
-        """Each row's latest label record, which says UNKNOWN if it has none."""
+    def state_of(self, positions: Array) -> Array:
+        """What is known of each row. The label of one that has none is UNKNOWN."""
         at = self.labels.find((positions + 1).astype(np.uint64))
-        found = records(self.labels.dtype, len(positions), label=UNKNOWN, time=NEVER)
-        found[at >= 0] = self.labels.take(at[at >= 0])
-        return found
-
-    def outcome_of(self, positions: Array) -> Array:
-        """The label, or what the lack of one means at the row's age."""
-        label, presumed = self.label_of(positions)["label"], self.settings.labels.presumed
-        return np.asarray(outcome(label, positions < self.mature, presumed))
+        states = records(STATE, len(at), label=UNKNOWN, rank=NEVER, reported=NEVER)
+        found = self.labels.take(at[at >= 0])
+        known = conformed(found, STATE)
+        known["rank"] = found["time"]
+        # Labels stored without a source were all reports.
+        undated = found["reported"] == _JOINED["reported"].blank
+        known["reported"][undated] = found["since"][undated]
+        states[at >= 0], states["mature"] = known, positions < self.mature
+        states["outcome"] = outcome(
+            states["label"], states["mature"], self.settings.labels.presumed
+        )
+        return states
 
     def chunks(self, after: int) -> Iterator[tuple[int, Array]]:
         """The runs of rows, each with its first position, that hold any dated after this time."""

@@ -4,16 +4,32 @@ from typing import Any
 
 import numpy as np
 
-from streamfraud.events import LEGITIMATE, UNKNOWN
+from streamfraud.events import FRAUD, LEGITIMATE, UNKNOWN
 from streamfraud.primitives.compiled import Array, inner, lean_kernel
+from streamfraud.primitives.durations import NEVER
 
 MATURES = 3  # In place of a label. It sorts after them: one due at that instant applies first.
 
 # What is known of a row. `rank` orders its labels, and `since` is when its outcome last changed.
+# `reported` is when a report gave it its label, or NEVER. `reviewed`: it has had a verdict.
 STATE = np.dtype(
-    [("label", "i1"), ("rank", "i8"), ("since", "i8"), ("mature", "?"), ("outcome", "i1")]
+    [
+        ("label", "i1"),
+        ("rank", "i8"),
+        ("since", "i8"),
+        ("reported", "i8"),
+        ("reviewed", "?"),
+        ("mature", "?"),
+        ("outcome", "i1"),
+    ]
 )
-EVENT = np.dtype([("position", "i8"), ("label", "i1"), ("rank", "i8"), ("at", "i8")])
+EVENT = np.dtype(
+    [("position", "i8"), ("label", "i1"), ("review", "?"), ("rank", "i8"), ("at", "i8")]
+)
+
+
+def is_reported_fraud(states: Array) -> Array:
+    return np.asarray((states["label"] == FRAUD) & (states["reported"] != NEVER))
 
 
 @inner
@@ -47,8 +63,14 @@ def _follow(
         now = after[at]
         if event.label == MATURES:
             now.mature = True
-        elif event.rank >= was.rank:
+        elif event.review:
+            now.reviewed = accepted[at] = True
+            if was.reported == NEVER and event.rank >= was.rank:
+                now.label, now.rank = event.label, event.rank
+        elif was.reported == NEVER or event.rank >= was.rank:  # A report outranks any verdict.
             now.label, now.rank, accepted[at] = event.label, event.rank, True
+            if was.reported == NEVER or event.label != was.label:
+                now.reported = event.at
         now.outcome = outcome(now.label, now.mature, presumed)
         if now.outcome != was.outcome:
             now.since = event.at

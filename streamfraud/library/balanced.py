@@ -95,7 +95,7 @@ class Fitter:
         return mean_score([model], self.data.coding.decode(self.data.X[rows]))
 
     def table(self, sample: Sample) -> tuple[Any, Array]:
-        rows = np.sort(np.concatenate([sample.legitimate, sample.frauds]))
+        rows = _repeated(sample)
         X = self.data.coding.decode(np.concatenate([self.data.X[rows], sample.synthetic]))
         return X, np.append(self.source.fraud[rows], np.ones(len(sample.synthetic), int))
 
@@ -185,10 +185,15 @@ class StrategySampler(BaseEstimator):  # type: ignore[misc]
         data = Data.of(X, y, self)
         fitter = Fitter(data, rarer_class(data), None, self.ratio, draw_seed(self.random_state))
         sample = strategy.pool(fitter.source, self.ratio, np.random.default_rng(fitter.seed))
-        self.sample_indices_ = np.sort(np.concatenate([sample.legitimate, sample.frauds]))
+        self.sample_indices_ = _repeated(sample)
         y = np.append(data.y[self.sample_indices_], np.full(len(sample.synthetic), fitter.rare))
         made = data.coding.decode(sample.synthetic)
         return _joined(X, self.sample_indices_, made), data.classes[y]
+
+
+def _repeated(sample: Sample) -> Array:
+    """Rows that each began with a weight of 1 have whole ones, which any estimator takes so."""
+    return np.repeat(sample.rows, sample.weight[sample.rows].astype(np.int64))
 
 
 def _joined(X: Any, rows: Array, made: Any) -> Any:

@@ -111,7 +111,7 @@ class RiverClassifier(base.Classifier):  # type: ignore[misc]
         fields, count = ([name for name in names if name not in nominal], nominal), len(records)
         time, keys = self._seen - np.arange(count)[::-1], np.zeros((count, len(nominal)), np.uint64)
         rows = _rows(records, fields, Layout(settings := self._settings(fields)).names)
-        window = Window(rows, time, np.array(labels), np.ones(count), keys)
+        window = Window.settled(rows, time, np.array(labels), np.ones(count), keys)
         last = self._models.latest
         race = (
             not last

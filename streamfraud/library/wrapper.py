@@ -1,6 +1,7 @@
 """The sampling wrapper that Cieslak, Hoens, Chawla and Kegelmeyer (2011) compare with."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -90,7 +91,7 @@ class SamplingWrapperClassifier(Classifier):
             parts.append(data.X[rows])
             if added and len(rows) > 1:
                 source = TrainingSet(data.X, own, data.nominal)
-                sample = Sample(source, rows, source.legitimate, parts[-1])
+                sample = replace(Sample.whole(source), frauds=np.sort(rows), synthetic=parts[-1])
                 parts[-1] = synthesise(sample, round(added * own.sum()), rng).synthetic
         model = seeded(
             HellingerTreeClassifier() if self.estimator is None else self.estimator, seed

@@ -5,25 +5,34 @@ from typing import Any
 
 import numpy as np
 
-from streamfraud.events import FRAUD, LEGITIMATE
+from streamfraud.events import FRAUD, LEGITIMATE, UNKNOWN
+from streamfraud.ledger.joining import Changes
+from streamfraud.ledger.outcomes import is_reported_fraud
 from streamfraud.monitoring.shifts import ShiftDetector
 from streamfraud.primitives.compiled import Array
 from streamfraud.primitives.durations import NEVER
 
 SIGNALS = ("scores", "misses", "false alerts")
+VERDICTS = "verdicts"
 _BLOCK = 256  # Scores are summed in blocks: ADWIN is slow to see a change in values near 0.
 _SCORE_FACTOR = 2
 _WORSE_BY = 0.1
+_ODDS = 4
+_SURPRISING = 4  # In log-likelihood: three frauds that scored near 0, or nine that scored 0.5.
 _REMEMBERED = 1000
 
 
 class DriftLog:
-    """Only errors getting worse set `worsened_at`, which starts a race: inputs may be broken."""
+    """Only labels start a training, as inputs that have moved may be broken.
+
+    Errors getting worse set `worsened_at`, and verdicts that belie the scores `surprised_at`.
+    """
 
     def __init__(self) -> None:
         self.incidents: deque[tuple[int, str]] = deque(maxlen=_REMEMBERED)
         self.counts: Counter[str] = Counter()
-        self.worsened_at = NEVER
+        self.worsened_at = self.surprised_at = NEVER
+        self._surprise = 0.0
         self._detectors = {signal: ShiftDetector() for signal in SIGNALS}
         self._unsummed = np.empty(0)
 
@@ -38,18 +47,42 @@ class DriftLog:
             if not old / _SCORE_FACTOR < new < old * _SCORE_FACTOR:
                 self.note(now, "scores")
 
-    def observe_outcomes(self, alert: Array, outcome: Array, now: int) -> None:
-        """Watch misses among frauds and false alerts among alerts: among all rows both are rare."""
-        fraud, legitimate = outcome == FRAUD, outcome == LEGITIMATE
+    def observe_labels(self, rows: Array, changes: Changes, young: bool, now: int) -> None:
+        """Watch misses among frauds and false alerts among alerts: among all rows both are rare.
+
+        A miss counts once it can be learnt from. Reviews are chosen by score, so they show none.
+        """
+        was, new = changes.was, changes.now
+        frauds = [
+            (s["mature"] & (s["outcome"] == FRAUD)) | (young & is_reported_fraud(s))
+            for s in (was, new)
+        ]
+        before, after = (
+            np.where(s["mature"] | s["reviewed"], s["outcome"], UNKNOWN) for s in (was, new)
+        )
+        settled, alert = (
+            (before != after) & ((after == FRAUD) | (after == LEGITIMATE)),
+            rows["alert"],
+        )
         errors = {
-            "misses": alert[fraud & (alert >= 0)] == 0,
-            "false alerts": legitimate[(alert == 1) & (fraud | legitimate)],
+            "misses": alert[frauds[1] & ~frauds[0] & (alert >= 0)] == 0,
+            "false alerts": after[settled & (alert == 1)] == LEGITIMATE,
         }
+        judged = settled & new["reviewed"] & ~was["reviewed"] & (rows["score"] >= 0)
+        self._weigh_verdicts(rows["score"][judged], after[judged] == FRAUD, now)
         for signal, values in errors.items():
-            for old, new in self._detectors[signal].update(values.astype(np.float64)):
-                if new - old >= _WORSE_BY:
+            for old, rate in self._detectors[signal].update(values.astype(np.float64)):
+                if rate - old >= _WORSE_BY:
                     self.note(now, signal)
                     self.worsened_at = now
+
+    def _weigh_verdicts(self, scores: Array, fraud: Array, now: int) -> None:
+        """Page's test for frauds that are several times as likely as their scores said."""
+        for evidence in (fraud * np.log(_ODDS) - np.log1p((_ODDS - 1) * scores)).tolist():
+            self._surprise = max(self._surprise + evidence, 0)
+            if self._surprise > _SURPRISING:
+                self.note(now, VERDICTS)
+                self._surprise, self.surprised_at = 0.0, now
 
     def champion_changed(self) -> None:
         self._detectors["scores"].reset()
@@ -59,11 +92,13 @@ class DriftLog:
         return {
             "incidents": list(self.incidents),
             "worsened_at": self.worsened_at,
+            "surprise": [self._surprise, self.surprised_at],
             "detectors": {signal: detector.state() for signal, detector in self._detectors.items()},
         }
 
     def restore(self, state: dict[str, Any]) -> None:
         self.incidents.extend((time, signal) for time, signal in state["incidents"])
         self.worsened_at = state["worsened_at"]
+        self._surprise, self.surprised_at = state.get("surprise", (0.0, NEVER))
         for signal, values in state["detectors"].items():
             self._detectors[signal].restore(values)

@@ -50,9 +50,8 @@ class FeedMonitor:
     def __init__(self, settings: Settings) -> None:
         self.reports, self._settings = Reports(settings), settings
         self.fault: Fault | None = None
-        self._past: list[
-            tuple[int, int]
-        ] = []  # The periods of the faults that ended by themselves.
+        self._past: list[tuple[int, int]] = []  # The faults that ended by themselves.
+        self._shown: tuple[int, DelayCurve] | None = None
         self._reached = NEVER
 
     def advance(self, watermark: int) -> list[tuple[int, str]]:
@@ -75,6 +74,12 @@ class FeedMonitor:
     def curve(self, now: int) -> DelayCurve:
         triangle = self.reports.triangle(now // self.reports.width)
         return self.reports.curve(triangle, self._trusted(triangle))
+
+    def recent_curve(self, now: int) -> DelayCurve:
+        """As first asked for in this bucket. It is for showing, not for learning."""
+        if not self._shown or self._shown[0] != now // self.reports.width:
+            self._shown = now // self.reports.width, self.curve(now)
+        return self._shown[1]
 
     def state(self) -> dict[str, Any]:
         fault, reports = self.fault and vars(self.fault), self.reports.state()

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from streamfraud.events import FRAUD
 from streamfraud.ledger.ledger import Ledger
+from streamfraud.ledger.outcomes import is_reported_fraud
 from streamfraud.primitives.compiled import Array
 from streamfraud.settings import Settings
 from streamfraud.training.delays import DelayCurve
@@ -36,7 +36,7 @@ class Reports:
         reach = max(settings.reach, _PERIODS * settings.training.every)
         parts = min(_TO_REACH * maturity // reach, _TO_MATURITY)
         self.width = max(maturity // parts if parts else reach // _TO_REACH, 1)
-        self._kept = reach // self.width + _LAGS
+        self._kept, self._to_maturity = reach // self.width + _LAGS, maturity // self.width
         self._transactions, self._reports = Counter[int](), dict[int, Array]()
 
     def add_transactions(self, times: Array) -> None:
@@ -82,6 +82,10 @@ class Reports:
             rates = ((by_bucket + _PRIOR_REPORTS) / (expected + _PRIOR_REPORTS))[paid]
             rates = rates.reshape(exposure.shape)
         seen = int(np.flatnonzero(exposure.any(axis=0)).max(initial=-1)) + 1
+        if 0 < seen < self._to_maturity:
+            # Longer delays are guessed: reports fade from their latest pace to none.
+            pace = np.median(hazard[seen * 3 // 4 : seen])
+            hazard[seen : self._to_maturity] = np.linspace(pace, 0, self._to_maturity - seen)
         return DelayCurve(self.width, hazard / (hazard.sum() or 1), seen, int(reports.sum()))
 
     def state(self) -> dict[str, Any]:
@@ -99,7 +103,7 @@ class Reports:
     def recount(self, ledger: Ledger) -> None:
         """Count from the ledger, where nothing was stored in buckets of this width."""
         for first, rows in ledger.chunks(ledger.frontier - (self._kept + _LAGS) * self.width):
-            labels = ledger.label_of(first + np.arange(len(rows)))
-            fraud = labels["label"] == FRAUD
+            states = ledger.state_of(first + np.arange(len(rows)))
+            fraud = is_reported_fraud(states)
             self.add_transactions(rows["frontier"])
-            self.add_reports(labels["since"][fraud], rows["time"][fraud], 1)
+            self.add_reports(states["reported"][fraud], rows["time"][fraud], 1)

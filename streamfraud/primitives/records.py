@@ -45,6 +45,12 @@ def records(dtype: np.dtype[Any], count: int, **columns: Any) -> Array:
     return made
 
 
+def conformed(stored: Array, dtype: np.dtype[Any]) -> Array:
+    """The same records with these columns. One that they lack is 0."""
+    shared = set(stored.dtype.names or ()) & set(dtype.names or ())
+    return records(dtype, len(stored), **{name: stored[name] for name in shared})
+
+
 def carry_over(
     stored: Array | Mapping[str, Array], count: int, old: Columns, new: Columns
 ) -> dict[str, Array]:

@@ -10,8 +10,8 @@ from streamfraud.primitives.compiled import Array
 def time_blocks(fraud: Array, start: int, count: int) -> list[slice]:
     """Cut the rows from `start` on, which are in time order, into slices of equal fraud counts.
 
-    Frauds come in bursts, so slices of equal duration could hold none.
+    Frauds come in bursts, so slices of equal duration could hold none. A fraud may be a fraction.
     """
-    frauds = start + np.flatnonzero(fraud[start:])
-    ends = frauds[np.arange(1, count) * len(frauds) // count - 1] + 1
+    so_far = fraud[start:].cumsum()
+    ends = start + so_far.searchsorted(np.arange(1, count) * so_far[-1] // count) + 1
     return [slice(a, b) for a, b in pairwise([start, *ends.tolist(), len(fraud)])]

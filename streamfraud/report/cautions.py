@@ -1,6 +1,6 @@
 """What a reader must know before believing the figures."""
 
-from streamfraud.engine.learner import LABEL_FEED, Learner
+from streamfraud.engine.learner import LABEL_FEED, SHORT_MATURITY, Learner
 from streamfraud.primitives.durations import spell_time
 
 
@@ -13,6 +13,8 @@ def cautions(learner: Learner) -> list[str]:
     ]
     if fault := learner.obstacles().get(LABEL_FEED):
         found.append(f"The label feed is still at fault: {fault}.")
+    if late := learner.obstacles().get(SHORT_MATURITY):
+        found.append(f"{late}.")
     if count := learner.counts["incomplete transactions"]:
         found.append(f"{count:,} transactions lacked all fields, or one that training always had.")
     return found

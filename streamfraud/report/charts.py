@@ -140,6 +140,23 @@ def calibration(summary: Summary) -> Figure:
     return figure
 
 
+def delays(curve: dict[str, Any]) -> Figure:
+    scale, unit = (1, "Days") if curve["maturity_days"] >= 2 else (24, "Hours")
+    ages, shares = np.array(curve["days"]) * scale, np.array(curve["reported"])
+    seen = ages <= curve["seen_days"] * scale
+    figure, axes = _plot(_HALF, 3.6)
+    axes.plot(ages[seen], shares[seen], color=BLUE, label="Seen")
+    if shares[-1] > shares[seen][-1] + 0.01:
+        guessed = slice(seen.sum() - 1, None)
+        axes.plot(ages[guessed], shares[guessed], color=BLUE, ls=(0, (2, 2)), label="Guessed")
+    axes.axvline(curve["maturity_days"] * scale, color=AMBER, lw=1.2, label="Maturity")
+    axes.set(xlim=(0, ages[-1]), xlabel=f"{unit} since the payment")
+    axes.set(ylim=(0, 1.03), ylabel="Frauds reported")
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    _legend(axes)
+    return figure
+
+
 def race(heats: list[dict[str, Any]]) -> Figure:
     """A row for each candidate and a cell for each block that it ran. Darker is a better rank."""
     rows = sum(len(heat["table"]) + 1.6 for heat in heats)

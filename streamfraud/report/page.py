@@ -6,7 +6,7 @@ from pathlib import Path
 import jinja2
 import numpy as np
 
-from streamfraud.primitives.durations import spell_duration
+from streamfraud.primitives.durations import DAY, spell_duration
 from streamfraud.report import charts
 from streamfraud.report.settled import LIVE_ROWS
 from streamfraud.settings import Settings
@@ -30,6 +30,7 @@ def write_report(summary: charts.Summary, settings: Settings, path: Path) -> Non
         "percent": _percent,
         "moment": _moment,
         "duration": _duration,
+        "days": _spell_days,
         "visible": _visible,
         "reading": _reading,
     }
@@ -41,6 +42,7 @@ def write_report(summary: charts.Summary, settings: Settings, path: Path) -> Non
         caught_with=lambda alerts: _caught_with(summary, alerts),
         drawn_races=_DRAWN_RACES,
         live_rows=LIVE_ROWS,
+        day=DAY,
     )
     with atomic(path) as file:
         file.write(page.encode())
@@ -81,6 +83,10 @@ def _duration(length: int | str) -> str:
     spelt = spell_duration(length) if isinstance(length, int) else length
     count, unit = spelt[:-1], _UNITS.get(spelt[-1])
     return f"{count} {unit}{'s' * (count != '1')}" if count.isdecimal() else spelt
+
+
+def _spell_days(days: float) -> str:
+    return f"{days:.1f} days" if days >= 1 else f"{24 * days:.2g} hours"
 
 
 def _visible(text: str) -> str:

@@ -76,4 +76,4 @@ def mature_batches(ledger: Ledger, fields: Schema) -> Iterator[Judged]:
                 facts["amount"] = pc.struct_field(served["features"], [0]).to_numpy()
             if fields.entities:
                 facts["card"] = card_keys(rows["keys"], rows["key"])
-            yield served, ledger.outcome_of(first + np.arange(start, stop)), facts
+            yield served, ledger.state_of(first + np.arange(start, stop))["outcome"], facts

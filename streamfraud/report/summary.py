@@ -7,7 +7,8 @@ import numpy as np
 
 from streamfraud.engine.engine import Engine
 from streamfraud.engine.learner import Learner
-from streamfraud.primitives.durations import spell_time
+from streamfraud.monitoring.early import BOUNDS
+from streamfraud.primitives.durations import DAY, spell_time
 from streamfraud.report import series
 from streamfraud.report.cautions import cautions
 from streamfraud.report.evaluation import evaluate
@@ -40,7 +41,40 @@ def summarise(
 def watched(learner: Learner) -> dict[str, Any]:
     """What the monitors saw."""
     incidents = [{"time": spell_time(t), "signal": signal} for t, signal in learner.drift.incidents]
-    return {"drift": incidents, "warnings": cautions(learner)}
+    seen = {"drift": incidents, "warnings": cautions(learner)}
+    return seen | {"delays": _delays(learner), "early": _early(learner)}
+
+
+def _delays(learner: Learner) -> dict[str, Any] | None:
+    curve, labels = learner.delays, learner.ledger.settings.labels
+    if not curve.reports:
+        return None
+    ages = np.arange(len(curve.shares) - 1) * curve.width
+    return {
+        "reports": curve.reports,
+        "days": (ages / DAY).tolist(),
+        "reported": curve.reported_by(ages).tolist(),
+        "seen_days": curve.seen * curve.width / DAY,
+        "median_days": float(np.interp(0.5, curve.reported_by(ages), ages) / DAY),
+        "maturity_days": labels.maturity / DAY,
+        "after_maturity": curve.after_maturity(labels),
+    }
+
+
+def _early(learner: Learner) -> list[dict[str, Any]]:
+    """The last weeks' figures, the youngest first, and then those of them all."""
+    return [
+        {
+            "from": spell_time(learner.watermark - estimate.oldest),
+            "to": spell_time(learner.watermark - estimate.youngest),
+            "complete": estimate.complete,
+        }
+        | {
+            name: None if np.isnan(values[1]) else dict(zip(BOUNDS, values, strict=True))
+            for name, values in estimate.measures.items()
+        }
+        for estimate in (learner.estimates() if learner.delays.reports else ())
+    ]
 
 
 def summarise_live(engine: Engine, cards: list[Card]) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import expit, logit
+from scipy.special import expit, log_expit, logit
 
 from streamfraud.primitives.compiled import Array
 
@@ -30,7 +30,10 @@ class Calibration:
         return np.asarray(expit(np.interp(x, self.knots, self.heights) + beyond))
 
     @classmethod
-    def fit(cls, raw: Array, fraud: Array, weight: Array) -> "Calibration":
+    def fit(
+        cls, raw: Array, fraud: Array, weight: Array, chance: Array | float = 1.0
+    ) -> "Calibration":
+        """A row that is a fraud is marked as one only with this `chance`."""
         from scipy.optimize import minimize  # Slow to import, and scoring does not need it.
 
         x, frauds = logit(raw), int(fraud.sum())
@@ -41,16 +44,21 @@ class Calibration:
         # Platt's softened targets keep the line finite when the classes do not overlap.
         target = np.where(fraud, (frauds + 1) / (frauds + 2), 1 / (weight[~fraud].sum() + 2))
         levels, level = np.unique(x.round(2), return_inverse=True)
-        total, hits = np.bincount(level, weight), np.bincount(level, weight * target)
+        cells, cell = np.unique(level + 1j * np.round(chance, 2), return_inverse=True)
+        level, hidden = cells.real.astype(np.int64), np.log((1 - cells.imag).clip(1e-300))
+        hits, rest = np.bincount(cell, weight * target), np.bincount(cell, weight * (1 - target))
         basis = np.column_stack(
             [np.ones(len(levels)), (levels[:, None] - knots[:-1]).clip(0, np.diff(knots))]
         )
         bends = np.diff(np.eye(len(knots))[1:], axis=0)
 
         def loss(theta: Array) -> tuple[float, Array]:
-            z, bent = basis @ theta, bends @ theta
-            value = total @ np.logaddexp(0, z) - hits @ z + _STIFFNESS * bent @ bent
-            return value, basis.T @ (total * expit(z) - hits) + 2 * _STIFFNESS * bends.T @ bent
+            """An unmarked row is legitimate, or else a fraud that is still hidden."""
+            z, bent = (basis @ theta)[level], bends @ theta
+            likelihood = hits @ log_expit(z) + rest @ (log_expit(-z) - log_expit(-z - hidden))
+            slope = np.bincount(level, (hits + rest) * expit(z) - hits - rest * expit(z + hidden))
+            bending = 2 * _STIFFNESS * bends.T @ bent
+            return _STIFFNESS * bent @ bent - likelihood, basis.T @ slope + bending
 
         start = np.append(knots[0], np.ones(len(knots) - 1))
         bounds = [(-30, 30), *[_SLOPES] * (len(knots) - 1)]

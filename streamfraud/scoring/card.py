@@ -52,7 +52,8 @@ class Budget(Struct, frozen=True):
 class Card(Struct, frozen=True):
     """Times are event times. `raced_frauds` is 0 until a race has had enough frauds to run.
 
-    `configured` holds the settings that its recipe was tuned from.
+    `configured` holds the settings that its recipe was tuned from. `counted` is the window's frauds
+    as the schedule counts them, void ones too.
     """
 
     id: int
@@ -75,3 +76,4 @@ class Card(Struct, frozen=True):
     notes: list[str]
     features: list[str]
     configured: list[float | None] | None = None
+    counted: int = 0

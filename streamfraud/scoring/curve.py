@@ -31,13 +31,14 @@ class Curve:
 
     @classmethod
     def of(cls, scores: Array, fraud: Array, weight: Array) -> "Curve":
+        return cls.of_counts(scores, weight, weight * fraud)
+
+    @classmethod
+    def of_counts(cls, scores: Array, alerts: Array, caught: Array) -> "Curve":
+        """From what an alert on each row would add to the alerts, and to the frauds caught."""
         order = np.argsort(-scores)
         ends = np.flatnonzero(np.diff(scores[order], append=-np.inf))
-        return cls(
-            scores[order][ends],
-            np.cumsum(weight[order])[ends],
-            np.cumsum((weight * fraud)[order])[ends],
-        )
+        return cls(scores[order][ends], alerts[order].cumsum()[ends], caught[order].cumsum()[ends])
 
     def threshold(self, point: int | np.intp) -> float:
         """Halfway to the next score, since nothing is known of the gap between them."""
@@ -45,10 +46,12 @@ class Curve:
 
     @property
     def precision(self) -> Array:
-        return np.asarray(self.caught / np.maximum(self.alerts, 1e-300))
+        return np.asarray(self.caught / np.maximum(self.alerts, self.caught).clip(1e-300))
 
     def f_measure(self, beta: float) -> Array:
-        return np.asarray(f_measure(self.caught, self.alerts, self.caught[-1], beta))
+        return np.asarray(
+            f_measure(self.caught, self.alerts.clip(self.caught), self.caught[-1], beta)
+        )
 
     def average_precision(self) -> float:
         return float(np.diff(self.caught, prepend=0) @ self.precision / self.caught[-1])

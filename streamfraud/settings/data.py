@@ -24,6 +24,7 @@ class Schema(Section):
     timezone: str = "UTC"
     amount: Name | None = None
     label: Name | None = None
+    label_time: Name | None = None
     incumbent: Name | None = None
     numeric: tuple[Name, ...] = Field((), max_length=1000)
     categorical: tuple[Name, ...] = Field((), max_length=200)
@@ -67,6 +68,8 @@ class Schema(Section):
             raise ValueError(f"{self.time!r} cannot be both the id and the time")
         if self.label in features:
             raise ValueError(f"{self.label!r} is the label, so it cannot be a feature")
+        if self.label_time and self.label_time in [self.id, self.time, self.label, *features]:
+            raise ValueError(f"{self.label_time!r} dates the label, so it can have no other role")
         if len(set(self.categorical)) < len(self.categorical):
             raise ValueError("categorical names a field twice")
         for field in set(self.numbers) & set(self.texts):
@@ -109,10 +112,13 @@ class Labels(Section):
     maturity: Pause = 7 * DAY
     unlabelled: Literal["legitimate", "ignore"] = "legitimate"
     spellings: dict[Name, bool] = Field({})
-    # The columns of a separate file of labels. "" says that it has no such column.
+    young: bool = True
+    review_delay: Pause | None = None
+    # The fields of a file of labels, or of a record on their topic. "" says that there is none.
     id: Name | None = None
     fraud: str | None = None
     time: str | None = None
+    source: str | None = None
     # Periods in which the feed was broken, and those in which its odd rate was the truth.
     void: tuple[tuple[Moment, Moment], ...] = Field((), max_length=100)
     accept: tuple[tuple[Moment, Moment], ...] = Field((), max_length=100)
@@ -129,6 +135,11 @@ class Labels(Section):
     def presumed(self) -> bool:
         """Whether a mature row without a label is presumed legitimate."""
         return self.unlabelled == "legitimate"
+
+    @property
+    def learns_young(self) -> bool:
+        """Where a row without a label is ignored, the lack of a report says nothing at any age."""
+        return self.young and self.presumed
 
     @model_validator(mode="before")
     @classmethod

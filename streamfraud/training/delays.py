@@ -12,8 +12,8 @@ from streamfraud.settings.data import Labels
 class DelayCurve:
     """`shares[n]` of the reports come about n `width`s after their payment. The last has the rest.
 
-    It rests on this many `reports`. Only the first `seen` delays have had time to occur, so the
-    shares are of the reports that come within those.
+    It rests on this many `reports`. Only the first `seen` delays have had time to occur. The
+    shares of later ones, up to maturity, are a guess.
     """
 
     width: int
@@ -25,13 +25,19 @@ class DelayCurve:
         middles = np.append(0, np.arange(len(self.shares)) + 0.5) * self.width
         return np.asarray(np.interp(age, middles, np.append(0, self.shares.cumsum())))
 
+    def is_guessed(self, labels: Labels) -> bool:
+        return self.seen < labels.maturity // self.width
+
+    def after_maturity(self, labels: Labels) -> float:
+        """The share of reports that come too late to be counted on."""
+        return float(self.shares[labels.maturity // self.width + 2 :].sum())
+
     def completeness(self, time: Array, mature: Array, now: int, labels: Labels) -> Array:
         """The chance that a fraud dated `time` has been reported by now, outside a void period."""
         # A report due just at maturity says nothing of a younger row, however the buckets fall.
         early = self.shares[: labels.maturity // self.width].sum()
         chance = np.where(mature, 1, self.reported_by(now - time).clip(max=early))
         for start, stop in labels.void:
-            chance -= self.reported_by(min(stop, now) - time) - self.reported_by(
-                min(start, now) - time
-            )
+            ends = [self.reported_by(min(end, now) - time) for end in (start, stop)]
+            chance -= ends[1] - ends[0]
         return chance.round(9).clip(0)

@@ -34,7 +34,9 @@ class Prepared:
     def __init__(self, window: Window, layout: Layout) -> None:
         self.encoding = Encoding.fit(window.rows, window.time, layout, window.new)
         X, nominal = self.encoding.matrix(window.rows), self.encoding.nominal
-        self.source = TrainingSet(X, window.fraud, nominal)
+        # A weight counts as rows in a leaf, so it is scaled to make a fraud one row.
+        weight = window.learning / (window.weight[window.fraud].mean() if window.fraud.any() else 1)
+        self.source = TrainingSet(X, window.fraud, nominal, weight)
         self.bins = Bins.fit(X, window.fraud, nominal)
         self.codes = self.bins.encode(X)
 
@@ -58,13 +60,12 @@ class _TreeFitter:
 
     def fit(self, sample: Sample, member: int, members: int) -> Forest:
         bins, source = self.prepared.bins, sample.source
-        repeats = np.bincount(np.concatenate([sample.legitimate, sample.frauds]))
-        rows, made = np.flatnonzero(repeats), len(sample.synthetic)
+        rows, made = sample.rows, len(sample.synthetic)
         return grow_forest(
             bins,
             np.concatenate([self.prepared.codes[rows], bins.encode(sample.synthetic)]),
             np.append(source.fraud[rows], np.ones(made, np.uint8)),
-            np.append(repeats[rows], np.ones(made)),
+            np.append(sample.weight[rows], np.full(made, sample.each_made)),
             self.seeds[member::members],
             self.growth,
         )

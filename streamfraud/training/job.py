@@ -3,7 +3,6 @@
 import dataclasses
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 from msgspec.structs import replace
@@ -17,27 +16,26 @@ from streamfraud.primitives.compiled import Array
 from streamfraud.primitives.durations import DAY
 from streamfraud.scoring.calibration import Calibration
 from streamfraud.scoring.card import Card, Gate, Heat, Recipe
-from streamfraud.scoring.curve import Curve, f_measure
+from streamfraud.scoring.curve import f_measure
 from streamfraud.scoring.encoding import Encoding
 from streamfraud.scoring.model import Model
 from streamfraud.scoring.policy import choose_threshold, plan_budget
 from streamfraud.settings import Settings
 from streamfraud.training.delays import DelayCurve
 from streamfraud.training.fitting import Fitted, Prepared, recent_part
-from streamfraud.training.gate import judge
+from streamfraud.training.gate import gate
+from streamfraud.training.holdout import hold_out
 from streamfraud.training.registry import Registry
-from streamfraud.training.window import Window, immature_window, mature_window
-
-_HELD_OUT_SHARE = 0.25
-_HELD_OUT_FRAUDS = 1000
-_GROWN = 1.5
+from streamfraud.training.sampling import read_traffic, read_window
+from streamfraud.training.schedule import SURPRISE
+from streamfraud.training.window import Knowledge, Window
 
 
 @dataclass(frozen=True)
 class Job:
     """`latest` is the card of the last model trained, whether or not it became the champion.
 
-    `hold` says what is wrong with the label feed, if anything.
+    `hold` says what is wrong with the label feed, if anything. `frauds` is the schedule's count.
     """
 
     settings: Settings
@@ -49,6 +47,7 @@ class Job:
     latest: Card | None
     delays: DelayCurve | None = None
     hold: str = ""
+    frauds: int = 0
 
     @classmethod
     def after(cls, models: Registry, settings: Settings, now: int, cause: str, race: bool) -> "Job":
@@ -57,29 +56,28 @@ class Job:
     def run(self, ledger: Ledger) -> Model:
         settings, layout = self.settings, Layout(self.settings)
         start = self.now - settings.labels.maturity - settings.window.span
-        chance = None
-        if self.delays and settings.labels.void:
-            chance = partial(self.delays.completeness, now=self.now, labels=settings.labels)
-        window, fresh = mature_window(ledger, layout, start, settings.window.max_rows, chance), None
+        knowledge, rows = (
+            Knowledge(settings.labels, self.delays, self.now),
+            settings.window.max_rows,
+        )
+        window, fresh = read_window(ledger, layout, start, rows, knowledge), None
         if settings.alerts.policy == "budget":
             with suppress(UntrainableError):
-                fresh = immature_window(
-                    ledger, layout, self.now - 7 * DAY, settings.window.max_rows
-                )
+                fresh = read_traffic(ledger, layout, self.now - 7 * DAY, rows)
         return self.train(window, fresh)
 
     def train(self, window: Window, fresh: Window | None = None) -> Model:
         """`fresh` is the newest traffic, whose outcomes are not known."""
-        settings, frauds = self.settings, np.flatnonzero(window.fraud)
-        if len(frauds) < settings.training.min_frauds:
-            raise UntrainableError(f"the window holds only {len(frauds)} frauds")
+        settings, frauds = self.settings, round(float(window.weight @ window.fraud))
+        if (counted := round(window.evidence.sum())) < settings.training.min_frauds:
+            raise UntrainableError(f"the window holds only {counted} frauds")
 
         # The threshold, the calibration and the gate need rows that a full-size forest has not
-        # seen. So a trial forest is fitted without the newest slice before the real one is.
-        held = min(int(len(frauds) * _HELD_OUT_SHARE), _HELD_OUT_FRAUDS)
-        cut = frauds[-held - 1] + 1
-        older, newest = window.take(slice(cut)), window.take(slice(cut, None))
-        if older.fraud.all() or newest.fraud.all():
+        # seen. So a trial forest is fitted without some before the real one is.
+        rng = np.random.default_rng([settings.seed, self.id])
+        out = hold_out(window, bool(settings.fields.entities), rng)
+        older, newest = window.take(~out), window.take(out & (window.chance > 0))
+        if older.fraud.all() or newest.fraud.all() or not newest.fraud.any():
             raise UntrainableError("the window's legitimate rows are all at one end of it")
         recipe, heats, notes = self._choose(window)
         try:
@@ -90,30 +88,35 @@ class Job:
             trial, final = self._fit(older, recipe), self._fit(window, recipe)
 
         raw = trial.predict(newest.rows, settings.training.threads)
-        calibration = Calibration.fit(raw, newest.fraud, newest.weight)
+        weight = np.where(newest.reviewed, newest.traffic, newest.weight)
+        chance = np.where(newest.reviewed, 1, newest.chance)
+        calibration = Calibration.fit(raw, newest.fraud, weight, chance)
         scores = calibration(raw)
         if settings.alerts.policy == "budget":
-            traffic, weight = self._traffic(fresh, final, calibration, scores, newest.weight)
-            per_day = float(window.weight.sum() * DAY / max(np.ptp(window.time), 1))
+            traffic, weight = self._traffic(fresh, final, calibration, scores, newest)
+            seen = window.chance > 0
+            per_day = float(window.weight[seen].sum() * DAY / max(np.ptp(window.time[seen]), 1))
             budget = plan_budget(settings.alerts, traffic, weight, per_day)
             threshold = float(np.median(budget.thresholds))
         else:
-            budget, threshold = None, choose_threshold(settings.alerts, scores, newest.weight)
+            budget, threshold = None, choose_threshold(settings.alerts, scores, newest.traffic)
         at_stake = newest.amounts if settings.alerts.policy == "cost" else 1
 
-        last, layout = self.latest, Layout(settings)
+        last, layout, counted = self.latest, Layout(settings), self.frauds or frauds
+        if self.delays and self.delays.is_guessed(settings.labels) and window.chance.min() < 1:
+            notes.append("the slowest reports have had no time to come, so their share is a guess")
         card = Card(
             id=self.id,
             cause=self.cause,
             trained_at=self.now,
-            trained_through=int(window.time[-1]),
+            trained_through=window.through,
             raced_at=last.raced_at if last and not self.race else self.now,
-            raced_frauds=last.raced_frauds if last and not self.race else len(frauds) * bool(heats),
+            raced_frauds=last.raced_frauds if last and not self.race else counted * bool(heats),
             raced_by=self.id if heats else self.champion.card.raced_by if self.champion else None,
             replaces=self.champion.card.id if self.champion else None,
             recipe=recipe,
             rows=len(window),
-            frauds=len(frauds),
+            frauds=frauds,
             policy=settings.alerts.policy,
             threshold=threshold,
             budget=budget,
@@ -123,10 +126,11 @@ class Job:
             notes=notes,
             features=layout.names,
             configured=self._configured,
+            counted=counted,
         )
         watched = watched_columns(layout, newest.rows.numbers, newest.keys)
         reference = dataclasses.replace(
-            Profile.of(watched, newest.weight), names=watched_names(layout)
+            Profile.of(watched, newest.traffic), names=watched_names(layout)
         )
         return Model(card, final.encoding, final.bins, final.forest, calibration, reference)
 
@@ -172,40 +176,35 @@ class Job:
         final: Fitted,
         calibration: Calibration,
         scores: Array,
-        weight: Array,
+        held: Window,
     ) -> tuple[Array, Array]:
         """A budget needs no labels, so it is set by the real forest on the newest traffic.
 
         If that is less than a day's, the held-out scores make up the rest of the daily cycle.
         """
         if fresh is None:
-            return scores, weight
+            return scores, held.traffic
         fresh_scores = calibration(final.predict(fresh.rows, self.settings.training.threads))
         if np.ptp(fresh.time) >= DAY:
             return fresh_scores, fresh.weight
-        return np.append(fresh_scores, scores), np.append(fresh.weight, weight)
+        return np.append(fresh_scores, scores), np.append(fresh.weight, held.traffic)
 
     def _gate(self, window: Window, newest: Window, scores: Array) -> Gate:
         if self.champion is None:
             return Gate(True, "there is no champion")
         if self.hold:
             return Gate(False, self.hold, held=True)
-        card, rng = self.champion.card, np.random.default_rng([self.settings.seed, self.id])
-        rows = newest.take(unseen := newest.time > card.trained_through)
-        if card.features != Layout(self.settings).names and not rows.fraud.any():
-            return Gate(True, "the champion was trained on other features")
-        grown = bool(window.fraud.sum() >= _GROWN * card.frauds)
-        least = self.settings.training.min_frauds * _HELD_OUT_SHARE
-        ours, theirs = scores[unseen], self.champion.score(rows.rows)
-        return judge(ours, theirs, rows.fraud, rows.weight, rng, least, grown)
+        least, seed = self.settings.training.min_frauds / 4, [self.settings.seed, self.id]
+        return gate(self.champion, window, newest, scores, least, self.cause == SURPRISE, seed)
 
 
 def _figures(window: Window, scores: Array, alerts: Array) -> dict[str, float]:
-    frauds, caught = float(window.fraud.sum()), float((alerts & window.fraud).sum())
-    raised = float(window.weight @ alerts)
+    curve, caught = window.curve(scores), float(window.evidence @ alerts)
+    raised = float(window.traffic @ alerts)
     return {
-        "frauds": frauds,
-        "ap": Curve.of(scores, window.fraud, window.weight).average_precision(),
-        "f_measure": float(f_measure(caught, raised, frauds)),
-        "alert_rate": raised / float(window.weight.sum()),
+        "frauds": float(window.fraud.sum()),
+        "ap": curve.average_precision(),
+        "auc": min(curve.auc(), 1),
+        "f_measure": float(f_measure(caught, max(raised, caught), curve.caught[-1])),
+        "alert_rate": raised / float(window.traffic.sum()),
     }

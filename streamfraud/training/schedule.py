@@ -6,6 +6,8 @@ from streamfraud.features.layout import Layout
 from streamfraud.scoring.card import Card
 from streamfraud.settings import Settings
 
+SURPRISE = "verdicts"
+
 _CHECKS_PER_PERIOD = 24
 
 
@@ -15,16 +17,19 @@ def check_interval(settings: Settings) -> int:
 
 
 class News(NamedTuple):
-    """The window's frauds, when errors last got worse, and whether the label feed is at fault."""
+    """The window's frauds, when errors last got worse, when verdicts last belied the scores, and
+    whether the label feed is at fault.
+    """
 
     frauds: int
     worsened_at: int
+    surprised_at: int
     held: bool
 
 
 def plan(settings: Settings, latest: Card | None, now: int, news: News) -> tuple[str, bool] | None:
     """The cause of a training that is due, and whether it races."""
-    frauds, worsened_at, held = news
+    frauds, worsened_at, surprised_at, held = news
     if frauds < settings.training.min_frauds:
         return None
     if latest is None:
@@ -46,8 +51,10 @@ def plan(settings: Settings, latest: Card | None, now: int, news: News) -> tuple
     race = frauds >= 4 * latest.raced_frauds
     if since_training >= tick * _CHECKS_PER_PERIOD:
         return "schedule", race
-    if frauds >= 2 * latest.frauds:
+    if frauds >= 2 * (latest.counted or latest.frauds):
         return "growth", race
+    if surprised_at > latest.trained_at:
+        return SURPRISE, False
     # Drift is noticed on its first few frauds, which are too few to learn it well.
     if latest.cause == "drift" and since_training >= settings.cooldown:
         return "follow-up", race

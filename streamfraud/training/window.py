@@ -1,27 +1,51 @@
-"""Reads the sliding window out of the ledger, in memory bounded by `window.max_rows`."""
+"""The rows that a model learns from, and what each is worth when its label may still come."""
 
-from collections import Counter
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from streamfraud.errors import UntrainableError
-from streamfraud.events import FRAUD, LEGITIMATE, Rows
-from streamfraud.features.layout import Layout
-from streamfraud.ledger.ledger import Ledger
+from streamfraud.events import Rows
 from streamfraud.primitives.compiled import Array
+from streamfraud.scoring.curve import Curve
+from streamfraud.settings.data import Labels
+from streamfraud.training.delays import DelayCurve
 
-Chance = Callable[[Array, Array], Array]
+_SUREST = 0.9  # However sure the score was, a row without a report keeps some say against it.
 
-_COVERED = 0.9  # In fewer of the rows, a feature's absence would tell the trees their date.
+
+@dataclass(frozen=True)
+class Knowledge:
+    """How complete the labels are at the time `now`."""
+
+    labels: Labels
+    delays: DelayCurve | None
+    now: int
+
+    def chance(self, time: Array, mature: Array) -> Array:
+        """That a fraud of this date would have been reported. 0 keeps a row out of training."""
+        if self.delays is None:
+            return mature.astype(np.float64)
+        chance = self.delays.completeness(time, mature, self.now, self.labels)
+        return chance if self.labels.learns_young else chance * mature
+
+
+def learning_weight(is_known: Array, chance: Array, served: Array) -> Array:
+    """A known fraud, or a verdict, counts in full. Only a `chance` of the frauds are known, so the
+    other rows are weighed down alike, and again by how likely each is to be an unreported fraud.
+
+    >>> learning_weight(np.array([True, False, False]), np.full(3, 0.5), np.array([0, 0, 2 / 3]))
+    array([1.  , 0.5 , 0.25])
+    """
+    suspicion = np.nan_to_num(served).clip(0, _SUREST)
+    return np.where(is_known, 1, chance * (1 - suspicion) / (1 - suspicion * chance))
 
 
 @dataclass(frozen=True)
 class Window:
     """Rows in time order. A row's `weight` is how many transactions it stands for.
 
+    `known` is when it became a fraud or got its verdict, and `served` its score then, or NaN.
     `new` names the features that were not yet served with enough of these rows.
     """
 
@@ -30,7 +54,18 @@ class Window:
     fraud: Array
     weight: Array
     keys: Array
+    chance: Array
+    reviewed: Array
+    known: Array
+    served: Array
     new: frozenset[str] = frozenset()
+    knowledge: Knowledge | None = None
+
+    @classmethod
+    def settled(cls, rows: Rows, time: Array, fraud: Array, weight: Array, keys: Array) -> "Window":
+        """Of rows whose labels are all in."""
+        ones = np.ones(len(time))
+        return cls(rows, time, fraud, weight, keys, ones, ones == 0, time, ones * np.nan)
 
     def __len__(self) -> int:
         return len(self.time)
@@ -43,74 +78,43 @@ class Window:
         }
         return replace(self, rows=Rows(numbers, nominals, self.rows.names), **columns)
 
+    def as_of(self, now: int) -> "Window":
+        """These rows with the labels, and so the weights, that they had at an earlier time."""
+        if self.knowledge is None:
+            return self
+        then, known = replace(self.knowledge, now=now), self.known <= now
+        chance = then.chance(self.time, self.time <= now - then.labels.maturity)
+        reviewed = self.reviewed & known
+        fraud = self.fraud & known & (reviewed | (chance > 0))
+        return replace(self, fraud=fraud, reviewed=reviewed, chance=chance, knowledge=then)
+
+    @property
+    def through(self) -> int:
+        """The time of the newest row that is here for more than its verdict."""
+        return int(self.time[self.chance > 0][-1])
+
     @property
     def amounts(self) -> Array:
         """What a fraud would cost, if the schema has an amount. A refund costs nothing."""
         return np.nan_to_num(self.rows.numbers[:, 0]).clip(0).astype(np.float64)
 
+    @property
+    def learning(self) -> Array:
+        """Each row's weight in training."""
+        return self.weight * learning_weight(self.fraud | self.reviewed, self.chance, self.served)
 
-def mature_window(
-    ledger: Ledger, layout: Layout, after: int, max_rows: int, chance: Chance | None = None
-) -> Window:
-    """Every fraud dated after this time, and a uniform sample of the legitimate rows.
+    @property
+    def traffic(self) -> Array:
+        """Each row's weight as a payment, in proportion to how complete its day's labels are."""
+        return np.asarray(self.weight * self.chance)
 
-    Outside a void period, a row is kept with the `chance` that a fraud would have been reported.
-    """
+    @property
+    def evidence(self) -> Array:
+        """Each row's weight as a fraud among that traffic.
 
-    def classes(positions: Array) -> tuple[Array, Array]:
-        outcome, mature = ledger.outcome_of(positions), positions < ledger.mature
-        fraud, legitimate = mature & (outcome == FRAUD), mature & (outcome == LEGITIMATE)
-        if chance:
-            rows, since = ledger.rows.take(positions), ledger.label_of(positions)["since"]
-            fraud &= np.searchsorted(np.ravel(ledger.settings.labels.void), since, "right") % 2 == 0
-            legitimate &= (rows["key"] % 2**20 + 1) / 2**20 <= chance(rows["time"], mature)
-        return fraud, legitimate
+        Reviews are chosen by score, so a verdict counts only as often as a report would have come.
+        """
+        return np.asarray(self.weight * self.fraud * np.where(self.reviewed, self.chance, 1))
 
-    return _read(ledger, layout, after, max_rows, classes)
-
-
-def immature_window(ledger: Ledger, layout: Layout, after: int, max_rows: int) -> Window:
-    """A sample of the newest traffic, which no model has trained on. Its labels are left out."""
-    return _read(
-        ledger, layout, after, max_rows, lambda at: (np.zeros(len(at), bool), at >= ledger.mature)
-    )
-
-
-def _read(
-    ledger: Ledger,
-    layout: Layout,
-    after: int,
-    max_rows: int,
-    classes: Callable[[Array], tuple[Array, Array]],
-) -> Window:
-    def select(first: int, records: Array) -> tuple[Array, Array]:
-        frauds, others = classes(first + np.arange(len(records)))
-        return frauds & (records["time"] > after), others & (records["time"] > after)
-
-    counts = [np.sum(select(*chunk), axis=1) for chunk in ledger.chunks(after)]
-    frauds, others = np.sum(counts, axis=0) if counts else (0, 0)
-    if not others:
-        raise UntrainableError("the window holds no legitimate row")
-    share = min(max(max_rows - frauds, max_rows / 2) / others, 1)
-
-    features, records, fraud, served = [], [], [], Counter[str]()
-    for first, chunk in ledger.chunks(after):
-        is_fraud, is_other = select(first, chunk)
-        keep = is_fraud | (is_other & (chunk["key"] / 2.0**64 <= share))  # The key is a hash.
-        if keep.any():
-            part = Rows.from_struct(ledger.served(first)[1]["features"].filter(keep))
-            served.update(dict.fromkeys(part.names, len(part)))
-            features.append(part.select(layout.names, len(layout.nominals)))
-            records.append(chunk[keep])
-            fraud.append(is_fraud[keep])
-    rows, is_fraud = np.concatenate(records), np.concatenate(fraud)
-    window = Window(
-        Rows.join(features),
-        rows["time"],
-        is_fraud,
-        np.where(is_fraud, 1, 1 / share),
-        rows["keys"],
-        frozenset(name for name in layout.names if served[name] < _COVERED * len(rows)),
-    )
-    in_order = np.all(np.diff(window.time) >= 0)
-    return window if in_order else window.take(np.argsort(window.time, stable=True))
+    def curve(self, scores: Array) -> Curve:
+        return Curve.of_counts(scores, self.traffic, self.evidence)

@@ -20,8 +20,8 @@ class Recorder:
         return np.nan_to_num(model.source.X[rows, 0])
 
 
-def samples(name, X, fraud, nominal=(), ratio=1.0, seed=0):
-    source = TrainingSet(X, fraud, np.isin(np.arange(X.shape[1]), nominal))
+def samples(name, X, fraud, nominal=(), ratio=1.0, seed=0, weight=None):
+    source = TrainingSet(X, fraud, np.isin(np.arange(X.shape[1]), nominal), weight)
     return STRATEGIES[name].fit(source, Recorder(), ratio, np.random.default_rng(seed))
 
 
@@ -48,10 +48,26 @@ def test_rows_keep_their_class_the_input_is_untouched_and_a_seed_repeats(name):
 @pytest.mark.parametrize(
     "name", sorted({*STRATEGIES} - {"none", "tomek", "cnn", "oss", "enn", "ncl"})
 )
-def test_balancing_reaches_the_ratio(name, ratio):
-    for sample in samples(name, *table(), ratio=ratio):
-        frauds = len(sample.frauds) + len(sample.synthetic)
-        assert frauds / len(sample.legitimate) == pytest.approx(ratio, rel=0.02)
+@pytest.mark.parametrize("heaviest", [1, 2, 50])
+def test_balancing_reaches_the_ratio_by_weight(name, ratio, heaviest):
+    weight = np.append(np.ones(30), np.linspace(1 / heaviest, heaviest, 600))
+    for sample in samples(name, *table(), ratio=ratio, weight=weight):
+        legitimate = sample.weight[sample.legitimate].sum()
+        assert sample.fraud_weight / legitimate == pytest.approx(ratio, rel=0.02)
+        assert len(sample.synthetic) <= 600
+
+
+@pytest.mark.parametrize("name", ["none", "tomek", "cnn", "oss", "enn", "ncl"])
+def test_rows_that_cleaning_spares_keep_their_weights(name):
+    weight = np.random.default_rng(0).uniform(0.1, 5, 630)
+    [sample] = samples(name, *table(), weight=weight)
+    assert np.array_equal(sample.weight[sample.rows], weight[sample.rows])
+
+
+def test_undersampling_draws_rows_in_proportion_to_their_weights():
+    weight = np.repeat([1, 0.5, 4.5], [30, 300, 300])
+    drawn = sum(s.weight for s in samples("easy_ensemble", *table(), weight=weight))
+    assert drawn[30:330].sum() / drawn[30:].sum() == pytest.approx(0.1, abs=0.04)
 
 
 @every_strategy

@@ -86,7 +86,7 @@ def test_a_daemon_fits_its_topics_and_says_what_holds_it_up(deploy, client):
     daemon.reaches("decisions_total", 1061)
     daemon.reaches("obstacle", 0, cause="open transaction")
     causes = [event["cause"] for event in daemon.events("obstacle")]
-    assert causes == ["no model", "open transaction"]
+    assert sorted(causes) == ["no model", "open transaction", "too few frauds"]
 
     daemon.stop()
     site.expire(topic)

@@ -69,7 +69,7 @@ class Rig(Stream):
         ledger = Workspace(self.path).snapshot().learner.ledger
         position = ledger.rows.find(hash_ids(pa.array([str(id)])))
         assert np.all(position >= 0)
-        return int(ledger.outcome_of(position)[0])
+        return int(ledger.state_of(position)["outcome"][0])
 
     def committed(self):
         return dict(self.offsets)

@@ -7,10 +7,12 @@ import time
 import numpy as np
 import pytest
 
+from streamfraud.cli.check import _gap_warnings
 from streamfraud.drivers.leaps import LeapGuard
 from streamfraud.events import FRAUD, LEGITIMATE, UNKNOWN
 from streamfraud.training.job import Job
 from streamfraud_connectors import trainer
+from streamfraud_connectors.kafka.survey import Finding
 from streamfraud_connectors.prometheus import Exporter
 from streamfraud_connectors.workspace.folder import Workspace
 from tests.broker.server import until
@@ -122,3 +124,12 @@ def test_a_training_that_gets_nowhere_is_killed_and_the_next_is_not_starved(
         until(lambda: spawned._cpu_s.value, "the job to begin")
         assert os.getpriority(os.PRIO_PROCESS, spawned._process.pid) == os.nice(0)
         assert until(spawned.result, "a model").card.id == 99
+
+
+def test_check_warns_of_empty_payments_and_of_a_field_that_training_always_had(trained):
+    settings = payments.settings(workspace={"path": str(trained.path)})
+    finding = Finding("transactions", "payments", 1, missing={"amount": 0.5, "card": 0.1}, empty=3)
+    assert list(_gap_warnings(finding, settings)) == [
+        "3 of payments have only an id and a time",
+        "50% of payments lack amount, against 0% in training",
+    ]

@@ -25,9 +25,9 @@ ROWS = pd.DataFrame(
 CSV = ROWS.to_csv(index=False)
 
 
-def read(path, labels=None, schema=None, **sections):
+def read(path, listing=None, schema=None, **sections):
     schema = SCHEMA | {"entities": {"card": "card"}} | (schema or {})
-    with open_history(path, Settings.parse({"schema": schema, **sections}), labels) as history:
+    with open_history(path, Settings.parse({"schema": schema, **sections}), listing) as history:
         rows, given = (pa.concat_tables(parts) for parts in zip(*history.chunks, strict=True))
         rejects = list(csv.reader(history.rejects.read_text().splitlines()))[1:]
         return rows.drop_columns("$label").to_pandas(), given.to_pylist(), rejects
@@ -173,3 +173,19 @@ def test_only_real_labels_are_judged_as_dated_too_early(tmp_path, column, report
         notes = " ".join(history.chargebacks.notes)
     assert ("flatters" in notes) == (early and column == "time")
     assert (f"{column!r} is when" in notes) == (column == "time" or not early)
+
+
+@pytest.mark.parametrize("label", ["fraud", None])
+def test_label_time_dates_each_label_and_alone_marks_the_frauds(label, tmp_path):
+    file = saved(tmp_path, written(ROWS.assign(disputed=[None, "20/04/2025", None, "21/04/2025"])))
+    _, labels, _ = read(file, schema={"label": label, "label_time": "disputed"})
+    known = [(row["id"], str(pd.Timestamp(row["time"], unit="us").date())) for row in labels]
+    assert known == [("7", "2025-04-20"), ("009", "2025-04-21")]
+
+
+def test_a_label_file_may_say_which_labels_are_verdicts(tmp_path):
+    listing = saved(tmp_path, "tx_id;Fraud;Source\n7;no;Review\n7;yes;chargeback\n", "labels.csv")
+    _, labels, _ = read(saved(tmp_path, CSV), listing, labels={"review_delay": "1h"})
+    report, verdict = labels
+    assert [(row["label"], row["review"]) for row in labels] == [(1, False), (0, True)]
+    assert report["time"] - verdict["time"] == 167 * 3600 * 10**6

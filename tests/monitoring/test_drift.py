@@ -2,9 +2,13 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from streamfraud.events import FRAUD, UNKNOWN
+from streamfraud.ledger.joining import Changes
+from streamfraud.ledger.outcomes import STATE
 from streamfraud.monitoring.drift import DriftLog
 from streamfraud.monitoring.shifts import ShiftDetector
 from streamfraud.primitives.durations import DAY, NEVER
+from streamfraud.primitives.records import records
 from streamfraud.simulator import START
 from tests.streams import Run, configured, simulated
 
@@ -53,7 +57,12 @@ def test_a_nan_does_not_disable_adwin():
 def test_only_more_misses_call_for_a_race(before, later, worse):
     log, rng = DriftLog(), np.random.default_rng(0)
     missed = rng.random(1000) < np.repeat([before, later], 500)
-    log.observe_outcomes((~missed).astype(np.int8), np.ones(1000), now=5)
+    was = records(STATE, 1000, label=UNKNOWN, outcome=UNKNOWN, reported=NEVER)
+    reported = Changes(np.arange(1000), was, records(STATE, 1000, label=FRAUD, outcome=FRAUD))
+    rows = {"alert": (~missed).astype(np.int8), "score": np.zeros(1000)}
+    log.observe_labels(rows, reported, young=False, now=4)
+    assert log.worsened_at == NEVER
+    log.observe_labels(rows, reported, young=True, now=5)
     assert log.worsened_at == (5 if worse else NEVER)
 
 

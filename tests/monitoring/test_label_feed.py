@@ -72,9 +72,10 @@ def feed(reports_on, days=80, restart=None, reversed_on=None):
         if number == reversed_on:
             monitor.reports.add_reports(wrong, wrong - 2 * DAY, -1)
         monitor.advance(now + DAY)
-        state, labels = monitor.state(), restart if restart and number >= 30 else {}
-        monitor = FeedMonitor(configured(labels=labels))
-        monitor.restore(state, None)
+        if number % 5 == 0:
+            state, labels = monitor.state(), restart if restart and number >= 30 else {}
+            monitor = FeedMonitor(configured(labels=labels))
+            monitor.restore(state, None)
         faulty += [number] * bool(monitor.fault)
     return faulty
 

@@ -154,6 +154,7 @@ def _files(folder):
     rows, labels = payments.days(0, 8)
     table = pd.DataFrame(rows).eval("old = amount")
     table["fraud"] = table["id"].isin([label["id"] for label in labels])
+    table.loc[3000:, "amount"] *= 100  # So that there is drift to list.
     table.to_csv(file := folder / "payments.csv", index=False)
     keys = payments.config(schema={"label": "fraud", "incumbent": "old"})
     (config := folder / "c.toml").write_text("".join(f"{k} = {toml(v)}\n" for k, v in keys.items()))

@@ -13,7 +13,8 @@ from streamfraud.primitives.durations import DAY
 from streamfraud.scoring.card import Recipe
 from streamfraud.training.job import Job
 from streamfraud.training.race import Blocks
-from streamfraud.training.window import mature_window
+from streamfraud.training.sampling import read_window
+from streamfraud.training.window import Knowledge
 from streamfraud_connectors.workspace.models import ModelFolder
 from tests.streams import Run, configured, simulated
 
@@ -25,9 +26,9 @@ def train(run, settings, race=True, champion=None):
 
 def window_of(run, max_rows=10**6):
     learner = run.engine.learner
-    return mature_window(
-        learner.ledger, Layout(run.settings), learner.watermark - 17 * DAY, max_rows
-    )
+    now = learner.watermark
+    knowledge = Knowledge(run.settings.labels, None, now)
+    return read_window(learner.ledger, Layout(run.settings), now - 17 * DAY, max_rows, knowledge)
 
 
 def test_by_default_all_16_race_and_the_table_says_who_left_when_and_why(steady):
@@ -100,6 +101,19 @@ def test_a_capped_window_keeps_every_fraud_and_weighs_the_rest(steady):
     assert capped.fraud.sum() == whole.fraud.sum()
     assert len(capped) == pytest.approx(3000, rel=0.1)
     assert capped.weight.sum() == pytest.approx(len(whole), rel=0.1)
+
+
+def test_the_frauds_in_a_window_are_bounded_too(steady):
+    whole, capped = window_of(steady), window_of(steady, max_rows=150)
+    assert whole.fraud.sum() > 150 and capped.fraud.sum() == pytest.approx(75, rel=0.3)
+    assert capped.weight @ capped.fraud == pytest.approx(whole.fraud.sum(), rel=0.3)
+
+
+def test_the_cap_on_a_window_is_no_balancing(steady):
+    def base_rate(rows):
+        return train(steady, configured(window={"max_rows": rows}), race=False).forest.baseline
+
+    assert base_rate(1000) == pytest.approx(base_rate(10**6), rel=0.2)
 
 
 def test_a_clearly_worse_challenger_is_stored_but_not_promoted(steady, tmp_path):

@@ -26,14 +26,16 @@ _NOT_BRACKETS = bytes(set(range(256)) - set(_DEPTH))
 class _Shape:
     """One level of a record. `a.b` is the key "a.b" if there is one, or else b inside a."""
 
-    def __init__(self, names: Sequence[str], required: Sequence[str] = ()) -> None:
+    def __init__(
+        self, names: Sequence[str], required: Sequence[str] = (), loose: Sequence[str] = ()
+    ) -> None:
         self._names = list(dict.fromkeys(names))
         inner: dict[str, list[str]] = {}
         for outer, _, rest in (name.partition(".") for name in self._names):
             if rest and outer not in self._names:
                 inner.setdefault(outer, []).append(rest)
         self._inner = {outer: _Shape(rests) for outer, rests in inner.items()}
-        kinds: dict[str, Any] = dict.fromkeys(self._names, _SCALAR)
+        kinds: dict[str, Any] = {name: Any if name in loose else _SCALAR for name in self._names}
         kinds |= {outer: shape.type | None for outer, shape in self._inner.items()}
         self.type: Any = msgspec.defstruct(
             "Record",
@@ -60,10 +62,18 @@ class _Shape:
 
 
 class Decoder:
-    def __init__(self, names: Sequence[str], limits: Limits, required: Sequence[str] = ()) -> None:
+    """A `required` field must be there, if only as null. A `loose` one may hold anything."""
+
+    def __init__(
+        self,
+        names: Sequence[str],
+        limits: Limits,
+        required: Sequence[str] = (),
+        loose: Sequence[str] = (),
+    ) -> None:
         if odd := [name for name in names if _ESCAPED.search(name)]:
             raise UserError(f"schema: {odd[0]!r} has a quote, a backslash or a control character")
-        self._shape, self._limits = _Shape(names, required), limits
+        self._shape, self._limits = _Shape(names, required, loose), limits
         self._decode = msgspec.json.Decoder(self._shape.type).decode
 
     def decode(self, records: Sequence[bytes], problems: Problems) -> pa.Table:
@@ -91,7 +101,7 @@ def _depth(record: bytes) -> int:
 def _array(values: Sequence[Any]) -> pa.Array:
     """A field of mixed types becomes text, so that no record changes how another is read."""
     kinds = set(map(type, values)) - {type(None)}
-    if len(kinds) <= 1 or kinds == {int, float}:
+    if (len(kinds) <= 1 and not kinds & {dict, list}) or kinds == {int, float}:
         try:
             return pa.array(values)
         except (OverflowError, pa.ArrowInvalid):  # An integer too long for the column's type.

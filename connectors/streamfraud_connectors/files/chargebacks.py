@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from streamfraud.errors import UserError
 from streamfraud.events import LABELS, LEGITIMATE, UNKNOWN, VOID
 from streamfraud.intake.intake import Intake, Problems
-from streamfraud.intake.values import as_numbers, as_text, as_verdicts, is_text
+from streamfraud.intake.values import as_numbers, as_text, as_verdicts, is_review, is_text
 from streamfraud.primitives.compiled import Array
 from streamfraud.primitives.durations import NEVER
 from streamfraud.settings import Settings
@@ -40,7 +40,8 @@ def read_chargebacks(
 ) -> Chargebacks:
     batches = _batches(source, settings)
     table = stack([batch.table for batch in batches])
-    finder = _Finder(source, settings, table)
+    origin = _Finder(source, settings, table).source()
+    finder = _Finder(source, settings, table.drop_columns([origin] if origin else []))
     fraud = finder.fraud()
     id, paid = finder.id(transactions, fraud)
     known, times = finder.time(np.where(finder.blank(fraud), NEVER, paid), [id, fraud])
@@ -50,7 +51,8 @@ def read_chargebacks(
         rows = len(batch.table)
         verdicts = batch.table[fraud] if fraud else np.ones(rows, bool)
         raw = pa.table({"id": batch.table[id], "fraud": verdicts, "time": times[first:][:rows]})
-        parts.append(intake.labels(raw, time.time_ns() // 1000, batch.problems))
+        raw = raw.append_column("source", batch.table[origin] if origin else pa.nulls(rows))
+        parts.append(intake.labels(raw, time.time_ns() // 1000, batch.problems, plain=not fraud))
         kept.append(batch.problems.spared(rows))
         rejects.add(batch, "in the labels, ")
         first += rows
@@ -64,6 +66,14 @@ def read_chargebacks(
         + (f"{fraud!r} says which are fraud; " if fraud else "every row is a fraud; ")
         + (f"{known!r} is when each became known" if known else "each is known after labels.delay")
     ]
+    if origin:
+        notes.append(
+            f"{origin!r} marks {labels['review'].to_numpy().sum():,} as analysts' verdicts"
+        )
+    elif unsaid := [name for name in table.column_names if is_review(table[name]).any()]:
+        notes.append(
+            f"All count as reports. If {unsaid[0]!r} marks analysts' verdicts, set labels.source"
+        )
     if strangers := int(np.sum(paid == NEVER)):
         notes.append(
             f"{strangers:,} of them name no transaction. Ids are compared as text: 007 is not 7"
@@ -121,6 +131,13 @@ class _Finder:
         if flags:
             raise self._doubt("fraud", "say which rows are fraud", flags, "if all of them are")
         return ""
+
+    def source(self) -> str:
+        """A column of that name which marks no verdict may be something else, and is left alone."""
+        if (given := self._settings.labels.source) is not None:
+            return self._spelt(given)
+        named = [name for name in self._table.column_names if "source" in words(name)]
+        return next((name for name in named if is_review(self._table[name]).any()), "")
 
     def blank(self, fraud: str) -> Array:
         """The rows that give no verdict. Their dates do not show which column is the labels'."""

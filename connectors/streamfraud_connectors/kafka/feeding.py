@@ -83,4 +83,5 @@ def _label_records(labels: pa.Table) -> list[bytes]:
     verdicts: Array = labels["label"].to_numpy()
     fraud = pa.array(verdicts == FRAUD, mask=verdicts == VOID)
     times = iso_times(labels["time"].cast(TIME))
-    return encode_rows({"id": labels["id"], "fraud": fraud, "time": times})
+    source = pc.if_else(labels["review"], "review", "report")
+    return encode_rows({"id": labels["id"], "fraud": fraud, "time": times, "source": source})

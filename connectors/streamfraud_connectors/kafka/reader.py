@@ -8,10 +8,10 @@ from typing import Any
 import pyarrow as pa
 
 from streamfraud.engine.ports import DeadLetter
-from streamfraud.events import keyed
 from streamfraud.intake.intake import Intake, Problems
 from streamfraud.primitives.compiled import Array
 from streamfraud.settings import Settings
+from streamfraud_connectors.codecs.labels import LabelDecoder
 from streamfraud_connectors.codecs.records import Decoder
 from streamfraud_connectors.kafka.transport import Polled
 
@@ -22,13 +22,12 @@ class Reader:
 
     intake: Intake
     _transactions: Decoder
-    _labels: Decoder
+    _labels: LabelDecoder
 
     @classmethod
     def of(cls, settings: Settings, secret: str) -> "Reader":
         intake, limits = Intake(settings, secret), settings.limits
-        labels = Decoder(["id", "fraud", "time"], limits, required=["id", "fraud"])
-        return cls(intake, Decoder(intake.columns, limits), labels)
+        return cls(intake, Decoder(intake.columns, limits), LabelDecoder(settings))
 
     def transactions(self, values: list[bytes | None]) -> tuple[pa.Table, Problems]:
         problems = Problems()
@@ -36,9 +35,7 @@ class Reader:
         return self.intake.clean(raw, time.time_ns() // 1000, problems), problems
 
     def labels(self, values: list[bytes | None]) -> tuple[Array, Problems]:
-        problems = Problems()
-        raw = self._labels.decode([value or b"" for value in values], problems)
-        return keyed(self.intake.labels(raw, time.time_ns() // 1000, problems)), problems
+        return self._labels.decode([value or b"" for value in values], time.time_ns() // 1000)
 
 
 def joined(polled: Polled, field: str) -> list[Any]:

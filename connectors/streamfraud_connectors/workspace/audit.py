@@ -95,11 +95,12 @@ def _extent(ledger: Ledger) -> str:
 
 def _label(ledger: Ledger, position: int) -> dict[str, Any]:
     """`given` is what the latest label said. `outcome` is what the row now counts as."""
-    at = np.array([position])
-    record = ledger.label_of(at)[0]
+    state = ledger.state_of(np.array([position]))[0]
+    labelled = state["rank"] != NEVER
     return {
-        "given": _OUTCOMES[int(record["label"])],
-        "since": None if record["time"] == NEVER else spell_time(record["since"]),
+        "given": _OUTCOMES[int(state["label"])],
+        "source": ("review" if state["reported"] == NEVER else "report") if labelled else None,
+        "since": spell_time(state["since"]) if labelled else None,
         "mature": position < ledger.mature,
-        "outcome": _OUTCOMES[int(ledger.outcome_of(at)[0])],
+        "outcome": _OUTCOMES[int(state["outcome"])],
     }

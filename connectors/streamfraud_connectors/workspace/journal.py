@@ -11,7 +11,8 @@ from typing import Any
 import pyarrow as pa
 
 from streamfraud.engine.ports import Position
-from streamfraud.events import Step, Transactions
+from streamfraud.events import LABEL, Step, Transactions
+from streamfraud.primitives.records import conformed
 from streamfraud_connectors.workspace import archive
 
 _HEADER = struct.Struct("<QI")
@@ -32,7 +33,11 @@ class Entry:
     @property
     def step(self) -> Step:
         step = self._part("step")
-        return Step(**step | {"transactions": Transactions(**step["transactions"])})
+        transactions, labels = (
+            Transactions(**step["transactions"]),
+            conformed(step["labels"], LABEL),
+        )
+        return Step(**step | {"transactions": transactions, "labels": labels})
 
     @property
     def served(self) -> pa.Table:

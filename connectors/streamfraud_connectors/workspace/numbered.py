@@ -40,7 +40,8 @@ def set_numbers_apart(path: Path, checkpoints: Checkpoints) -> None:
     ledger = engine.learner.ledger
     rows, index = ledger.rows, Index("rows", ledger.store, merges=True)
     for segment in rows.segments:
-        records, ids = np.array(rows.records(segment)), ledger.served(segment.first)[1]["id"]
+        [(_, stored)] = rows.parts(segment.first, segment.stop)  # With the columns of its day.
+        records, ids = np.array(stored), ledger.served(segment.first)[1]["id"]
         records["key"] = as_row_numbers(hash_ids(ids.combine_chunks()))
         ledger.store.put_records(f"{segment.name}.records", records)
         index.add(records, segment.first)

@@ -1,0 +1,101 @@
+"""All that the files say of each transaction, however late. The engine is told only what is due."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from streamfraud.drivers.reviews import Reviewers
+from streamfraud.events import LABEL, LABELS, UNKNOWN, Transactions, keyed
+from streamfraud.intake.intake import Intake
+from streamfraud.ledger.outcomes import outcome
+from streamfraud.primitives.compiled import Array
+from streamfraud.primitives.hashing import as_row_numbers, hash_ids
+from streamfraud.primitives.records import records
+from streamfraud.report.settled import Judged, card_keys
+from streamfraud.settings import Settings
+from streamfraud_connectors.files.history import INCUMBENT, History
+
+
+class _LastWords:
+    """Each transaction's latest report, or else its latest verdict."""
+
+    def __init__(self, *parts: Array) -> None:
+        labels = np.concatenate([records(LABEL, 1, label=UNKNOWN), *parts])  # No real key is 0.
+        labels = labels[np.lexsort((labels["time"], ~labels["review"], labels["key"]))]
+        self._keys, self._labels = labels["key"].copy(), labels["label"]
+
+    def of(self, keys: Array) -> Array:
+        at = self._keys.searchsorted(keys, "right") - 1
+        return np.where(self._keys[at] == keys, self._labels[at], UNKNOWN)
+
+
+class Truth:
+    """The transactions' facts wait in `buffer`, on disk, until the end."""
+
+    def __init__(self, history: History, settings: Settings, buffer: IO[bytes]) -> None:
+        self._history, self._settings, self._buffer, fields = (
+            history,
+            settings,
+            buffer,
+            settings.fields,
+        )
+        kinds = [("amount", "f8"), ("card", "u8"), ("incumbent", "f8")]
+        given = [fields.amount, fields.entities, fields.incumbent]
+        self._facts = [kind for kind, present in zip(kinds, given, strict=True) if present]
+        self._dtype = np.dtype([("key", "u8"), *self._facts])
+        self._labels: list[Array] = []
+        self.reviewers = None if settings.labels.review_delay is None else Reviewers(settings)
+
+    def noting(self, intake: Intake) -> Iterator[tuple[Transactions, Array]]:
+        fields, filed = self._settings.fields, self._history.chargebacks
+        ahead = _LastWords(
+            self._keyed(filed.labels if filed and self.reviewers else LABELS.empty_table())
+        )
+        for table, given in self._history.chunks:
+            transactions, labels = intake.transactions(table), self._keyed(given)
+            transactions = replace(transactions, key=self._own(transactions.key))
+            facts = records(self._dtype, len(table), key=transactions.key)
+            if fields.amount:
+                facts["amount"] = table[fields.amount].to_numpy()
+            if fields.entities:
+                facts["card"] = card_keys(transactions.keys, transactions.key)
+            if fields.incumbent:
+                facts["incumbent"] = table[INCUMBENT].to_numpy()
+            self._buffer.write(facts.tobytes())
+            self._labels.append(labels)
+            if self.reviewers:
+                words = (ahead if filed else _LastWords(labels)).of(transactions.key)
+                self.reviewers.brief(transactions.key, self._outcomes(words, transactions.time))
+            yield transactions, labels
+
+    def judge(self, scores: Path) -> Iterator[Judged]:
+        """Of a repeated id, the first transaction counts."""
+        self._buffer.seek(0)
+        facts, words = np.fromfile(self._buffer, self._dtype), _LastWords(*self._labels)
+        order = np.argsort(facts["key"], stable=True)
+        fact_keys = facts["key"][order]
+        for batch in pq.ParquetFile(scores).iter_batches():
+            keys = self._own(hash_ids(batch["id"]))
+            truth = self._outcomes(words.of(keys), batch["time"].cast(pa.int64()).to_numpy())
+            own = facts[order[fact_keys.searchsorted(keys)]]
+            yield pa.table(batch), truth, {name: own[name] for name, _ in self._facts}
+
+    def _outcomes(self, labels: Array, time: Array) -> Array:
+        truth: Array = outcome(labels, True, self._settings.labels.presumed)
+        if (until := self._history.labelled_until) is not None:
+            truth[time > until] = UNKNOWN
+        return truth
+
+    def _keyed(self, labels: pa.Table) -> Array:
+        found = keyed(labels)
+        found["key"] = self._own(found["key"])
+        return found
+
+    def _own(self, keys: Array) -> Array:
+        """Row 7 of a file without ids is not the live transaction 7."""
+        return keys if self._settings.fields.id else as_row_numbers(keys)

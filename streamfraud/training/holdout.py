@@ -1,0 +1,35 @@
+"""Sets aside the rows on which a model is calibrated and judged."""
+
+import numpy as np
+
+from streamfraud.primitives.compiled import Array
+from streamfraud.training.window import Window
+
+_MOST_FRAUDS = 1000
+_LEAST_CARDS = 16
+_STRETCHES = 32
+
+
+def hold_out(window: Window, by_card: bool, rng: np.random.Generator) -> Array:
+    """Half of the cards in the newer half of the window: about a quarter of the frauds.
+
+    The newest rows alone would not do. Late labels spread them over weeks, and a trial model that
+    lacked them all would miss the very fraud that the real one is trained for. A card's frauds come
+    in bursts, so each card stays on one side. Without cards, stretches of time take their place.
+    """
+    frauds = window.evidence / window.weight
+    later = frauds[::-1].cumsum()[::-1]
+    wanted = min(later[0] / 2, 2 * _MOST_FRAUDS)
+    recent = later <= wanted
+    groups = (later[recent] * _STRETCHES // (wanted + 1e-9)).astype(np.uint64)
+    if by_card:
+        cards = window.keys[recent, 0]
+        if len(np.unique(cards[window.fraud[recent]])) >= _LEAST_CARDS:
+            groups = np.where(cards == 0, groups, cards)
+    group = np.unique(groups, return_inverse=True)[1]
+    # Groups with as many frauds take turns, so that the two sides get about the same.
+    counts = np.bincount(group, frauds[recent])
+    turns = np.argsort(np.lexsort((rng.random(len(counts)), counts)))
+    held = np.zeros(len(window), bool)
+    held[recent] = (turns[group] + rng.integers(2)) % 2 == 0
+    return held

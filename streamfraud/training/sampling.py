@@ -1,0 +1,129 @@
+"""Reads the window out of the ledger, in memory bounded by `window.max_rows`."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from streamfraud.errors import UntrainableError
+from streamfraud.events import FRAUD, LEGITIMATE, UNKNOWN, Rows
+from streamfraud.features.layout import Layout
+from streamfraud.ledger.ledger import Ledger
+from streamfraud.ledger.outcomes import is_reported_fraud
+from streamfraud.primitives.compiled import Array
+from streamfraud.training.window import Knowledge, Window, learning_weight
+
+_COVERED = 0.9  # In fewer of the rows, a feature's absence would tell the trees their date.
+_SUSPICIOUS = 0.01  # A legitimate row with this score is twice as likely to be kept.
+_WORTHS = 2 ** (np.arange(-80, 81) / 4)
+
+# From a run of the ledger's rows and its first position: each row's worth, and a window's columns.
+_Select = Callable[[int, Array], tuple[Array, dict[str, Array]]]
+
+
+def read_window(
+    ledger: Ledger, layout: Layout, after: int, max_rows: int, knowledge: Knowledge
+) -> Window:
+    """The rows dated after this time that have something to teach."""
+    void = np.ravel(knowledge.labels.void)
+
+    def select(first: int, rows: Array) -> tuple[Array, dict[str, Array]]:
+        states = ledger.state_of(first + np.arange(len(rows)))
+        outcome, known = states["outcome"], states["since"]
+        dated = np.where(is_reported_fraud(states), states["reported"], known)
+        chance, reviewed = knowledge.chance(rows["time"], states["mature"]), states["reviewed"]
+        fraud = (outcome == FRAUD) & (np.searchsorted(void, dated, "right") % 2 == 0)
+        usable = fraud | (outcome == LEGITIMATE) | ((outcome == UNKNOWN) & ~states["mature"])
+        usable &= reviewed | (chance > 0)
+        weight = usable * learning_weight(fraud | reviewed, chance, rows["score"])
+        columns = {"fraud": fraud, "chance": chance, "reviewed": reviewed, "known": known}
+        return worth(weight, fraud, rows["score"]), columns
+
+    return _read(ledger, layout, after, max_rows, select, knowledge)
+
+
+def read_traffic(ledger: Ledger, layout: Layout, after: int, max_rows: int) -> Window:
+    """A uniform sample of the rows dated after this time, without their labels."""
+
+    def select(first: int, rows: Array) -> tuple[Array, dict[str, Array]]:
+        ones, no = np.ones(len(rows)), np.zeros(len(rows), bool)
+        immature = ones * (first + np.arange(len(rows)) >= ledger.mature)
+        return immature, {"fraud": no, "chance": ones, "reviewed": no, "known": rows["time"]}
+
+    return _read(ledger, layout, after, max_rows, select, None)
+
+
+def worth(weight: Array, fraud: Array, served: Array) -> Array:
+    """What a row's chance of being sampled is in proportion to, within its class.
+
+    Legitimate rows that scored high are few, and say most about where fraud ends.
+    """
+    return np.asarray(weight * np.where(fraud, 1, 1 + np.nan_to_num(served).clip(0) / _SUSPICIOUS))
+
+
+class Quota:
+    """Counts rows by class and worth, then says how likely each is to be kept."""
+
+    def __init__(self) -> None:
+        self.counts = np.zeros((2, len(_WORTHS)))
+
+    def count(self, worth: Array, fraud: Array) -> None:
+        cells = (fraud * len(_WORTHS) + _level(worth))[worth > 0]
+        self.counts += np.bincount(cells, minlength=self.counts.size).reshape(2, -1)
+
+    def chances(self, worth: Array, fraud: Array, rows: int, frauds: int) -> Array:
+        """So as to keep about this many rows, of which no more than this many are frauds."""
+        frauds = min(frauds, int(self.counts[1].sum()))
+        table = np.array([*map(_filled, self.counts, (rows - frauds, frauds))])
+        return np.asarray(table[fraud.astype(np.int64), _level(worth)] * (worth > 0))
+
+
+def _level(worth: Array) -> Array:
+    return np.searchsorted(_WORTHS * 2 ** (1 / 8), worth).clip(max=len(_WORTHS) - 1)
+
+
+def _filled(counts: Array, room: int) -> Array:
+    """For each worth, a chance in proportion to it, but at most 1, that fills the room."""
+    if counts.sum() <= room:
+        return np.ones(len(counts))
+    scales = np.append(0, 1 / _WORTHS[::-1])
+    kept = np.minimum(np.outer(scales, _WORTHS), 1) @ counts
+    return np.asarray(np.minimum(np.interp(room, kept, scales) * _WORTHS, 1))
+
+
+def _read(
+    ledger: Ledger,
+    layout: Layout,
+    after: int,
+    max_rows: int,
+    select: _Select,
+    knowledge: Knowledge | None,
+) -> Window:
+    def runs() -> Iterator[tuple[int, Array, Array, dict[str, Array]]]:
+        for first, rows in ledger.chunks(after):
+            worth, columns = select(first, rows)
+            yield first, rows, worth * (rows["time"] > after), columns
+
+    quota, features, parts, served = Quota(), [], [], Counter[str]()
+    for _, _, worths, columns in runs():
+        quota.count(worths, columns["fraud"])
+    if not quota.counts[0].any():
+        raise UntrainableError("the window holds no legitimate row")
+    for first, rows, worths, columns in runs():
+        chance = quota.chances(worths, columns["fraud"], max_rows, max_rows // 2)
+        if len(at := np.flatnonzero(rows["key"] / 2.0**64 < chance)):  # The key is a hash.
+            table = ledger.served(first)[1].select(["features", "score"]).take(at)
+            part = Rows.from_struct(table["features"])
+            served.update(dict.fromkeys(part.names, len(part)))
+            features.append(part.select(layout.names, len(layout.nominals)))
+            own = columns | {"time": rows["time"], "keys": rows["keys"]}
+            parts.append(
+                {name: values[at] for name, values in own.items()}
+                | {"weight": 1 / chance[at], "served": table["score"].to_numpy()}
+            )
+    whole: dict[str, Any] = {name: np.concatenate([p[name] for p in parts]) for name in parts[0]}
+    new = frozenset(name for name in layout.names if served[name] < _COVERED * len(whole["time"]))
+    window = Window(Rows.join(features), **whole, new=new, knowledge=knowledge)
+    in_order = np.all(np.diff(window.time) >= 0)
+    return window if in_order else window.take(np.argsort(window.time, stable=True))
