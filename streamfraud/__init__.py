@@ -6,6 +6,9 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from streamfraud.library.balanced import BalancedClassifier as BalancedClassifier
     from streamfraud.library.balanced import StrategySampler as StrategySampler
+    from streamfraud.library.boosting import (
+        GradientBoostedTreesClassifier as GradientBoostedTreesClassifier,
+    )
     from streamfraud.library.online import RiverClassifier as RiverClassifier
     from streamfraud.library.racing import RacingClassifier as RacingClassifier
     from streamfraud.library.trees import HellingerBaggingClassifier as HellingerBaggingClassifier
@@ -17,6 +20,7 @@ if TYPE_CHECKING:
 # Imported on first use, so that `streamfraud --help` does not wait for numba and scikit-learn.
 _HOMES = {
     "BalancedClassifier": "library.balanced",
+    "GradientBoostedTreesClassifier": "library.boosting",
     "HellingerBaggingClassifier": "library.trees",
     "HellingerBoostingClassifier": "library.trees",
     "HellingerTreeClassifier": "library.trees",

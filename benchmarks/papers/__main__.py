@@ -5,24 +5,21 @@ from pathlib import Path
 import pandas as pd
 import typer
 
-from benchmarks.papers import boosting, races, trees
+from benchmarks.papers import races, trees
 from benchmarks.papers.sets import published
-from benchmarks.quality.streams import Stream
 from benchmarks.tables import print_table
 from benchmarks.tasks import run
 
 
 def main(work: Path, forest_trees: int = 30) -> None:
-    """Finished parts are kept in WORK, which may be that of benchmarks.quality."""
-    index, streams = published(), [Stream(name, work) for name in ("handbook", "ulb")]
+    """Finished parts are kept in WORK."""
+    index = published()
     first, second = (
         index[index[column].notna()].index for column in ("paper_hddt_auc", "paper_rf_f1")
     )
-    run(work, {stream.name: (Stream.backtest, stream, 0) for stream in streams})
     done = run(
         work,
-        {stream: (boosting.compare, stream) for stream in streams}
-        | {name: (races.race, name, forest_trees) for name in ["ulb", *second]}
+        {name: (races.race, name, forest_trees) for name in ["ulb", *second]}
         | {(name, tree): (trees.aucs, name, tree) for name in first for tree in trees.CRITERIA},
     )
     table = pd.DataFrame([done[name, "HDDT"] | done[name, "C4.4"] for name in first], first)
@@ -30,8 +27,6 @@ def main(work: Path, forest_trees: int = 30) -> None:
     trees.print_ranks(table)
     header = ["Set", "Winner", "F-measure", "Paper", "Saved of 160", "Exhaustive winner", "Loss"]
     print_table("Races", header, [done[name] for name in [*second, "ulb"]])
-    header = ["Stream", "Frauds", "Bagged AP", "Boosted AP", "Boosting's lead", "Its CPU cost"]
-    print_table("Boosting", header, [done[stream] for stream in streams])
     trees.draw_skew(work / "skew.png")
 
 

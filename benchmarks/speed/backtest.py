@@ -1,46 +1,61 @@
 """A whole backtest of the Handbook stream, beside river's adaptive random forest."""
 
+import os
 import time
-from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-import pyarrow.parquet as pq
+import pandas as pd
+import pyarrow as pa
 from river.forest import ARFClassifier
 
-from benchmarks.quality.streams import Stream
-from benchmarks.speed.tables import Table, handbook
 from benchmarks.speed.timing import line, print_lines, process
+from streamfraud.events import Rows
 from streamfraud.primitives.compiled import Array
-from streamfraud.training.window import Window
+from streamfraud.primitives.durations import NEVER
+from streamfraud.report.evaluation import figures
+from streamfraud.report.results import SCORES
+from streamfraud_connectors.workspace.folder import Workspace
+
+_JUDGED_FROM = pd.Timestamp("2018-06-10", tz="UTC")
+
+
+def handbook_file() -> Path:
+    return Path(os.environ["STREAMFRAUD_DATA"], "handbook.parquet")
 
 
 def measure(folder: Path) -> None:
-    stream = Stream("handbook", folder)
-    (ours_s, mib), events = run(stream, stream.file), pq.read_metadata(stream.file).num_rows
-    lines = (
-        line(f"The Handbook backtest ({mib:,} MiB)", ours_s, peer, events * sum(each_s), 1)
-        for peer, *each_s in peers(stream.rows(0, events), handbook("2018-04-01", 183))
-    )
-    print_lines("The backtest", lines)
+    (ours_s, mib), fraud = run(handbook_file(), folder), frauds(handbook_file())
+    rows = pd.read_parquet(folder / "out" / SCORES, columns=["time", "score", "alert"])
+    rows = rows.assign(fraud=fraud)[rows["time"] >= _JUDGED_FROM]
+    found = figures(rows.assign(time=rows["time"].astype("int64")), 100)
+    print(f"From {_JUDGED_FROM.date()}: AP {found['ap']:.3f}, F-measure {found['f_measure']:.3f}")
+    X = served_features(folder)
+    peer_s = len(fraud) * sum(arf_event_s(X, fraud[-len(X) :]))
+    peer = f"ARF, given our {X.shape[1]} features"
+    print_lines("The backtest", [line(f"The Handbook ({mib:,} MiB)", ours_s, peer, peer_s, 1.5)])
 
 
-def run(stream: Stream, file: Path) -> tuple[float, int]:
-    """The seconds and the peak MiB, on one thread."""
+def run(file: Path, folder: Path) -> tuple[float, int]:
+    """The seconds and the peak MiB, on one thread. It leaves `config.toml` and `out` there."""
     text = (Path(__file__).parents[2] / "configs/handbook.toml").read_text()
-    config = stream.work / "config.toml"
-    config.write_text(text.replace("[training]", "[training]\nthreads = 1"))
-    return process("backtest", file, "--config", config, "--out", stream.work / "handbook-0")
+    (folder / "config.toml").write_text(text.replace("[training]", "[training]\nthreads = 1"))
+    return process("backtest", file, "--config", folder / "config.toml", "--out", folder / "out")
 
 
-def peers(served: Window, table: Table) -> Iterator[tuple[str, float, float]]:
-    """ARF's mean seconds to predict and to learn one event, on each of two sets of features."""
-    X = served.rows.numbers
-    yield f"ARF, given our {X.shape[1]} features", *_arf_event_s(X, served.fraud)
-    yield "ARF, given the Handbook's 15", *_arf_event_s(table.X, table.fraud)
+def frauds(file: Path) -> Array:
+    return pd.read_parquet(file, columns=["TX_FRAUD"])["TX_FRAUD"].to_numpy(bool)
 
 
-def _arf_event_s(X: Array, fraud: Array) -> tuple[float, float]:
+def served_features(folder: Path) -> Array:
+    """Of every row that the ledger retains."""
+    ledger = Workspace(folder / "out").snapshot().learner.ledger
+    tables = (ledger.served(first)[1] for first, _ in ledger.chunks(NEVER))
+    return Rows.from_struct(pa.concat_tables(tables)["features"]).numbers
+
+
+def arf_event_s(X: Array, fraud: Array) -> tuple[float, float]:
+    """ARF's mean seconds to predict and to learn one event."""
     model, predict_s, learn_s = ARFClassifier(seed=0), 0.0, 0.0
     for values, label in zip(np.nan_to_num(X, nan=-1), fraud.tolist(), strict=True):
         row, began = dict(enumerate(values.tolist())), time.perf_counter()

@@ -8,13 +8,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from benchmarks.quality.streams import Stream
 from benchmarks.speed import backtest
 from benchmarks.speed.tables import week
 from benchmarks.speed.timing import line, print_lines
 from streamfraud.engine.engine import Engine
 from streamfraud.events import Step, keyed
 from streamfraud.intake.intake import Intake
+from streamfraud_connectors.config import read_settings
 from streamfraud_connectors.files.history import open_history
 from streamfraud_connectors.workspace.folder import Workspace
 from streamfraud_connectors.workspace.segments import SegmentFolder
@@ -24,22 +24,31 @@ _EVENTS = 400_000  # Six weeks, which is enough for a champion with a full windo
 
 
 def measure(folder: Path) -> None:
-    stream, file = Stream("handbook", folder), folder / "start.parquet"
-    pq.write_table(pq.read_table(stream.file)[:_EVENTS], file)
-    backtest.run(stream, file)
-    times = list(_event_s(stream, file))
+    file, days = folder / "start.parquet", len(week().X)
+    pq.write_table(pq.read_table(backtest.handbook_file())[:_EVENTS], file)
+    backtest.run(file, folder)
+    times = list(_event_s(folder, file))
     scoring_s, whole_s = np.median(times[len(times) // 2 :], axis=0)
-    last_week = stream.rows(_EVENTS - len(week().X), _EVENTS)
-    peers = [(f"{peer}, over one week", s) for peer, s, _ in backtest.peers(last_week, week())]
+    X, fraud = backtest.served_features(folder)[-days:], backtest.frauds(file)[-days:]
+    tables = {
+        f"our {X.shape[1]} features": (X, fraud),
+        "the Handbook's 15": (week().X, week().fraud),
+    }
+    peers = [
+        (f"ARF, given {name}", backtest.arf_event_s(*table)[0]) for name, table in tables.items()
+    ]
     lines = [line("Features and score, per event", scoring_s, *peer, 5) for peer in peers]
     lines.append(line("With the ledger, the label join and the monitors", whole_s, *peers[0], 5))
     print_lines("The engine", lines)
 
 
-def _event_s(stream: Stream, file: Path) -> Iterator[tuple[float, float]]:
+def _event_s(folder: Path, file: Path) -> Iterator[tuple[float, float]]:
     """For each batch, the scorer's time and the whole engine's, as in `Engine.step`."""
-    settings, champion = stream.settings(), Workspace(stream.work / "handbook-0").models.champion()
-    engine, intake = Engine(settings, SegmentFolder(stream.work)), Intake(settings)
+    settings, champion = (
+        read_settings(folder / "config.toml"),
+        Workspace(folder / "out").models.champion(),
+    )
+    engine, intake = Engine(settings, SegmentFolder(folder)), Intake(settings)
     engine.promote(champion)
     with open_history(file, settings) as history:
         for table, labels in history.chunks:

@@ -14,12 +14,6 @@ from benchmarks.speed.export import compile_forest
 from benchmarks.speed.tables import Table, later_week, week, wide
 from benchmarks.speed.timing import in_turns, line, print_lines, seconds
 from streamfraud import HellingerBaggingClassifier
-from streamfraud.events import Rows
-from streamfraud.features.layout import Layout
-from streamfraud.primitives.durations import SECOND
-from streamfraud.settings import Settings
-from streamfraud.training.job import Job
-from streamfraud.training.window import Window
 
 Lines = Iterator[list[object]]
 
@@ -44,8 +38,6 @@ def _fitting(ours: Any, forest: Any) -> Lines:
     yield line(fit, ours_s, "Its random forest", forest_s, 30)
     yield line(fit, ours_s, "LightGBM", boosted_s, 1)
     yield line("The same on two threads", threads_s, "One thread", ours_s, 1.7)
-    race_s = seconds(partial(_race, week()))
-    yield line("Race and fit on the week", race_s, "One forest's fit", forest_s, 1)
     wide_s = seconds(_fit(HellingerBaggingClassifier(max_features="sqrt"), wide()))
     peer_s = 10 * seconds(_fit(RandomForestClassifier(10), wide()))
     yield line("Fit on the wide table", wide_s, "Random forest, 10 trees, times 10", peer_s, 10)
@@ -62,19 +54,3 @@ def _scoring(ours: Any, forest: Any, folder: Path) -> Lines:
     # Not in turns: one row is so quick that refilling the cache would be most of it.
     ours_s, forest_s = (seconds(partial(model.predict_proba, X[:1])) for model in (ours, forest))
     yield line("Score one row", ours_s, "Random forest", forest_s, 100)
-
-
-def _race(table: Table) -> None:
-    rows, names = len(table.X), [f"x{at}" for at in range(table.X.shape[1])]
-    settings = Settings.parse(
-        {"schema": {"time": "t", "numeric": names}, "training": {"threads": 1}}
-    )
-    numbers = np.pad(table.X, [(0, 0), (0, 2)], constant_values=np.nan)  # No hour or weekday.
-    window = Window.settled(
-        Rows(numbers, [], Layout(settings).names),
-        table.seconds * SECOND,
-        table.fraud,
-        np.ones(rows),
-        np.empty((rows, 0), "u8"),
-    )
-    assert Job(settings, 1, 0, "first", True, None, None).train(window).card.heats

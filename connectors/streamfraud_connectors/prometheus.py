@@ -192,6 +192,9 @@ def _champion(engine: Engine) -> Iterator[Metric]:
         card, held_out = model.card, model.card.held_out
         labels = {(str(card.id), card.recipe.strategy): 1}
         yield _gauge("champion_info", "The model that scores", labels, "model", "strategy")
+        yield _gauge("champion_learner_info", "Its learner", {card.recipe.learner: 1}, "learner")
+        span = (card.recipe.span or engine.settings.longest_span) / SECOND
+        yield _gauge("champion_history_seconds", "The most mature history it learnt from", span)
         age = max(engine.learner.watermark - card.trained_at, 0) / SECOND
         yield _gauge("champion_age_seconds", "Event time since it was trained", age)
         yield _gauge("champion_threshold", "Where its alerts begin", card.threshold)
@@ -211,6 +214,8 @@ def _race(models: Registry) -> Iterator[Metric]:
         yield _gauge("race_blocks", "Blocks run in the last race", blocks, "strategy")
         yield _gauge("race_survivors", "Strategies that finished the last race", left)
         yield _gauge("race_evaluations", "Evaluations in the last race", heat.evaluations)
+        gain = raced.change.after - raced.change.before if raced.change else 0
+        yield _gauge("race_gain", "What its changes gained on its own blocks", gain)
         saved = heat.exhaustive - heat.evaluations
         yield _gauge("race_evaluations_saved", "Against running every block", saved)
 

@@ -206,9 +206,13 @@ def races() -> Iterator[list[Panel]]:
     yield [
         name("Champion", "The model that scores.", "{{model}}: {{strategy}}",
              "max by (model, strategy) (#champion_info)"),
+        name("Its learner", "Bagging, boosting or their blend.", "{{learner}}",
+             "max by (learner) (#champion_learner_info)"),
         figure("Its age", "In event time.", "s", "max(#champion_age_seconds)"),
         name("Last race's winner", "The gate may still have kept the champion.", "{{strategy}}",
              "max by (strategy) (#race_winner_info)"),
+        figure("Its gain", "In the deciding metric, on the race's own blocks.", "none",
+               "max(#race_gain)"),
         figure("Survivors", "Strategies that no test could tell from the best.", "none",
                "max(#race_survivors)"),
         figure("Evaluations saved", "Against running every strategy on every block.", "percentunit",

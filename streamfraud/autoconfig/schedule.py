@@ -16,6 +16,7 @@ _ROUND = np.concatenate(
     ]
 )
 _WINDOW_FRAUDS = 500
+_PLENTY = 100  # In the default span, for training to start and go on.
 _LONG = 60 * DAY  # From here on, a file has room for the usual delay and spans.
 
 
@@ -34,6 +35,9 @@ def schedule(length: int, frauds: int | None, delay: float | None) -> dict[str, 
         "training": {"every": _rounded(min(window / 4, length / 12))},
         "race": {"every": _rounded(min(window, length / 4))},
     }
+    usual = Window().span
+    if length >= usual and (frauds or np.inf) * usual / length >= _PLENTY:
+        del sections["window"]  # A span that is set bounds the race's choice.
     if frauds and frauds // 5 < Training().min_frauds:
         sections["training"]["min_frauds"] = max(frauds // 5, 4)
     return sections

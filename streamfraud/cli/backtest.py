@@ -52,12 +52,15 @@ def backtest(file: Path, config: Path, out: Path, labels: Path | None) -> None:
     results.print(f"\nOpen {out / REPORT}. Scores, summary and workspace are beside it.")
 
 
-def announce(card: Card) -> str:
-    how = card.recipe.strategy
+def announce(card: Card, briefly: bool = False) -> str:
+    how = f"{card.recipe.learner} with {card.recipe.strategy}"
     if card.heats:
         heat = card.heats[0]
         how += f" won a race of {len(heat.table)} in {heat.evaluations} evaluations"
-    remarks = [*card.notes, *([] if card.gate.passed else [f"not promoted: {card.gate.reason}"])]
+    remarks = [
+        *([] if briefly else card.notes),
+        *([] if card.gate.passed else [f"not promoted: {card.gate.reason}"]),
+    ]
     return "; ".join([f"model {card.id} ({card.cause}), {card.frauds:,} frauds: {how}", *remarks])
 
 
@@ -92,10 +95,5 @@ def print_summary(summary: dict[str, Any], settings: Settings) -> None:
     )
     if summary["races"]:
         results.print()
-        print_table(
-            ["Race at", "Cause", "Winner", "Tuning"],
-            (
-                [r["time"], r["cause"], r["winner"], *(heat["winner"] for heat in r["heats"][1:])]
-                for r in summary["races"]
-            ),
-        )
+    for race in summary["races"]:
+        results.print(f"Race at {race['time']} ({race['cause']}): {race['change']}")

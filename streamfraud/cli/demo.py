@@ -19,7 +19,8 @@ from streamfraud.simulator import CONFIG, START, Simulator
 from streamfraud_connectors.files.history import History
 from streamfraud_connectors.simulated import simulated_chunks
 
-_DAYS = 52
+_DAYS, _CHANGE_DAY, _MEDIAN_DAYS = 70, 44, 5
+_LABELS = {"maturity": "14d", "review_delay": "2h"}
 _LIGHT_RACE = {"every": "35d", "max_rows": 5000, "trees": 10, "cooldown": "4d"}
 _DAYS_PER_LINE = 2
 _BAR = 30
@@ -36,7 +37,7 @@ class _Narrator:
 
     def __call__(self, event: pa.Table | Card | UntrainableError) -> None:
         if isinstance(event, Card):
-            self._news.append(announce(event))
+            self._news.append(announce(event, briefly=True))
         elif isinstance(event, pa.Table) and len(event):
             if (event["time"][0].value - START) // DAY >= self._day + _DAYS_PER_LINE:
                 self.end_line()
@@ -60,7 +61,10 @@ class _Narrator:
 
 
 def demo(out: Path | None) -> None:
-    settings, simulator = Settings.parse(CONFIG | {"race": _LIGHT_RACE}), Simulator()
+    settings, simulator = (
+        Settings.parse(CONFIG | {"race": _LIGHT_RACE, "labels": _LABELS}),
+        Simulator(change_day=_CHANGE_DAY, median_days=_MEDIAN_DAYS),
+    )
     narrator = _Narrator(simulator)
 
     def chunks() -> Iterator[tuple[pa.Table, pa.Table]]:
@@ -69,7 +73,10 @@ def demo(out: Path | None) -> None:
             yield table, labels
 
     notes.print("The first run compiles its kernels, which takes a few seconds here and there.")
-    results.print(f"{_DAYS} simulated days of card payments. Chargebacks come up to 3 days late.")
+    results.print(
+        f"{_DAYS} simulated days of card payments. Analysts review each alert in 2 hours."
+    )
+    results.print(f"Half of the chargebacks come within {_MEDIAN_DAYS} days, and some take weeks.")
     results.print("Each bar is the F-measure of two days' alerts.\n")
     with TemporaryDirectory(prefix="streamfraud-") as scratch:
         history, folder = History(chunks(), 0), out or Path(scratch)

@@ -6,6 +6,7 @@ from typing import Any
 
 from streamfraud.cli.terminal import print_json, print_table, results, spell
 from streamfraud.errors import UserError
+from streamfraud.primitives.durations import spell_duration
 from streamfraud_connectors.config import read_settings
 from streamfraud_connectors.workspace.audit import describe_model
 from streamfraud_connectors.workspace.folder import Workspace
@@ -26,11 +27,26 @@ def list_models(models: ModelFolder, as_json: bool) -> None:
         results.print("No model has been trained yet.")
     else:
         print_table(
-            ["Model", "Status", "Trained at", "Cause", "Strategy", "Frauds", "Threshold", "AP"],
+            [
+                "Model",
+                "Status",
+                "Trained at",
+                "Cause",
+                "Learner",
+                "Strategy",
+                "Frauds",
+                "Threshold",
+                "AP",
+            ],
             (
                 [
                     *(str(card["model"]), _status(card), card["trained_at"], card["cause"]),
-                    *(card["recipe"]["strategy"], card["frauds"], card["threshold"]),
+                    *(
+                        card["recipe"]["learner"],
+                        card["recipe"]["strategy"],
+                        card["frauds"],
+                        card["threshold"],
+                    ),
                     card["held_out"]["ap"],
                 ]
                 for card in cards
@@ -70,7 +86,13 @@ def print_model(card: dict[str, Any]) -> None:
                 "Window",
                 f"{card['rows']:,} rows, {card['frauds']:,} frauds, to {card['trained_through']}",
             ],
-            ["Recipe", listed(card["recipe"])],
+            [
+                "Recipe",
+                listed(
+                    card["recipe"]
+                    | {"span": spell_duration(span) if (span := card["recipe"]["span"]) else "all"}
+                ),
+            ],
             ["Threshold", f"{card['threshold']:.6g} (policy {card['policy']})"],
             ["Held out", listed(card["held_out"])],
             ["Gate", card["gate"]["reason"]],
@@ -83,8 +105,17 @@ def print_model(card: dict[str, Any]) -> None:
             f" in {heat['evaluations']} of {heat['exhaustive']} evaluations"
         )
         print_table(
-            ["Candidate", f"Mean {heat['metric']}", "Blocks", "Why it left"],
-            ([t["candidate"], t["mean"], len(t["scores"]), t["reason"]] for t in heat["table"]),
+            [
+                "Candidate",
+                f"Mean {heat['metric']}",
+                f"Gap in {heat['decided_by'] or heat['metric']}",
+                "Blocks",
+                "Why it left",
+            ],
+            (
+                [t["candidate"], t["mean"], t["gap"], len(t["scores"]), t["reason"]]
+                for t in heat["table"]
+            ),
         )
 
 

@@ -48,6 +48,7 @@ class Supervisor:
             outcome = "passed" if card.gate.passed else "rejected"
             self._report(outcome, seconds, bool(card.heats))
             facts = {"strategy": card.recipe.strategy, "gate": card.gate.reason}
+            facts |= {"learner": card.recipe.learner, "race": str(card.change or "")}
             log.info(f"model {outcome}", extra={"model": card.id, **facts, "notes": card.notes})
         elif isinstance(result, UntrainableError):
             self._report("skipped", seconds, False)

@@ -163,6 +163,7 @@ class Learner:
         if not (due := plan(self._settings, models.latest, now, news)):
             return None
         job, fault = Job.after(models, self._settings, now, *due), self.feed.fault
+        job = replace(job, sound_since=self.feed.sound_since)
         return replace(job, delays=self.feed.curve(now), hold=str(fault or ""), frauds=news.frauds)
 
     def check_again(self) -> None:

@@ -138,6 +138,16 @@ class Ledger:
             return segment.first, self.store.table(f"{segment.name}.parquet")
         return self.rows.sealed, pa.concat_tables(self._served)
 
+    def features(self, position: int) -> list[str]:
+        """The names of those that were served with this row."""
+        if position < self.rows.sealed:
+            schema = self.store.schema(
+                f"{self.rows.segments[self.rows.segment_at(position)].name}.parquet"
+            )
+        else:
+            schema = self._served[0].schema
+        return list(schema.field("features").type.names)
+
     @property
     def is_full(self) -> bool:
         return max(len(self.rows.tail), len(self.labels.tail)) >= self.settings.ledger.segment_rows

@@ -129,7 +129,7 @@ class RiverClassifier(base.Classifier):  # type: ignore[misc]
             "seed": self.seed,
             "schema": {"time": "time", "numeric": numeric, "categorical": nominal},
             "training": {"trees": self.n_trees, "min_frauds": self.min_frauds, "threads": 1},
-            "race": {"strategies": self.strategies},
+            "race": {"strategies": self.strategies, "learners": ["bagging"]},
         }
         try:
             return Settings.parse(keys)

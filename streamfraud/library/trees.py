@@ -20,7 +20,7 @@ _MOST_COPIES = 10  # Of a row, on average.
 
 
 @dataclass(frozen=True)
-class _Rows:
+class Rows:
     bins: Bins
     codes: Array
     y: Array
@@ -31,7 +31,7 @@ class _Rows:
         return grow_forest(self.bins, self.codes, self.y, weight, seeds, growth)
 
 
-class _Trees(Classifier):
+class Trees(Classifier):
     criterion: str
     max_features: float | str | None
     min_samples_leaf: float
@@ -58,7 +58,7 @@ class _Trees(Classifier):
         codes = self._bins.encode(data.X)
         salts = np.random.default_rng(0).integers(2**63, size=codes.shape[1])
         order = np.argsort(np.einsum("ij,j", codes, salts) + data.y, stable=True)
-        rows = _Rows(self._bins, codes[order], data.y[order], (weight[at] / copies[at])[order])
+        rows = Rows(self._bins, codes[order], data.y[order], (weight[at] / copies[at])[order])
 
         growth = Growth(self._drawn(), self.min_samples_leaf, False, criterion=self.criterion)
         seeds = draw_seeds(np.random.default_rng(draw_seed(self.random_state)), trees)
@@ -76,7 +76,7 @@ class _Trees(Classifier):
         total = np.sum([forest.importances for forest in self._forests], axis=0)
         return np.asarray(total / (total.sum() or 1))
 
-    def _grow(self, rows: _Rows, seeds: Array, growth: Growth) -> None:
+    def _grow(self, rows: Rows, seeds: Array, growth: Growth) -> None:
         self._forests = [rows.grow(seeds, growth)]
 
     def _estimates(self, forest: Forest, codes: Array) -> Array:
@@ -99,7 +99,7 @@ class _Trees(Classifier):
         raise ValueError(f'max_features must be a count, a share, "sqrt" or None, not {wanted!r}')
 
 
-class HellingerTreeClassifier(_Trees):
+class HellingerTreeClassifier(Trees):
     """One unpruned Hellinger distance decision tree, with Laplace estimates in its leaves.
 
     `criterion="gain_ratio"` makes it C4.4. `max_bins=None` tries every threshold.
@@ -128,7 +128,7 @@ class HellingerTreeClassifier(_Trees):
         return "\n".join(rules(self._forests[0], self._bins, self._coding, self.classes_))
 
 
-class HellingerBaggingClassifier(_Trees):
+class HellingerBaggingClassifier(Trees):
     """Bagged Hellinger distance decision trees, the model that the paper recommends.
 
     `balanced=True` is its majority bagging: each bag is drawn with equal class weights.
@@ -154,7 +154,7 @@ class HellingerBaggingClassifier(_Trees):
         self.criterion, self.max_features, self.max_bins = criterion, max_features, max_bins
         self.min_samples_leaf, self.random_state = min_samples_leaf, random_state
 
-    def _grow(self, rows: _Rows, seeds: Array, growth: Growth) -> None:
+    def _grow(self, rows: Rows, seeds: Array, growth: Growth) -> None:
         if not self.balanced:
             self._forests = [
                 rows.grow(seeds, replace(growth, resample=True, threads=self._threads))
@@ -169,7 +169,7 @@ class HellingerBaggingClassifier(_Trees):
         self._forests = [Forest.join(in_threads(grow, seeds.tolist(), self._threads))]
 
 
-class HellingerBoostingClassifier(_Trees):
+class HellingerBoostingClassifier(Trees):
     """Boosted Hellinger trees. A class's probability is its share of the weighted vote.
 
     `algorithm` is "M1" (Freund and Schapire, 1996), or "M1W" (Eibl and Pfeiffer, 2002), which goes
@@ -204,7 +204,7 @@ class HellingerBoostingClassifier(_Trees):
             votes[np.arange(len(codes)), self._estimates(tree, codes).argmax(axis=1)] += say
         return np.asarray(votes / votes.sum(axis=1, keepdims=True))
 
-    def _grow(self, rows: _Rows, seeds: Array, growth: Growth) -> None:
+    def _grow(self, rows: Rows, seeds: Array, growth: Growth) -> None:
         if self.algorithm not in ("M1", "M1W"):
             raise ValueError(f'algorithm must be "M1" or "M1W", not {self.algorithm!r}')
         odds = max(len(self.classes_) - 1, 1) if self.algorithm == "M1W" else 1

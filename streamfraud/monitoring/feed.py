@@ -71,6 +71,11 @@ class FeedMonitor:
         self.reports.forget(stop)
         return found
 
+    @property
+    def sound_since(self) -> int:
+        """When the last fault ended that was neither voided nor accepted."""
+        return max((stop for _, stop in self._past), default=NEVER)
+
     def curve(self, now: int) -> DelayCurve:
         triangle = self.reports.triangle(now // self.reports.width)
         return self.reports.curve(triangle, self._trusted(triangle))

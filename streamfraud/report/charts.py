@@ -178,7 +178,7 @@ def _draw_heat(axes: Axes, heat: dict[str, Any], top: float, blocks: int) -> flo
         return (
             line["candidate"] != heat["winner"],
             -(line["left_at"] or np.inf),
-            -(line["mean"] or 0),
+            -(line["gap"] or 0),
         )
 
     def write(x: float, y: float, text: str, **style: Any) -> None:
@@ -193,7 +193,7 @@ def _draw_heat(axes: Axes, heat: dict[str, Any], top: float, blocks: int) -> flo
         scores[row, : len(line["scores"])] = line["scores"]
         colour, weight = GREY if line["left_at"] else INK, "normal" if row else "bold"
         write(-0.03, top + row + 0.5, line["candidate"], color=colour, weight=weight)
-        gap = _gap(line["scores"], table[0]["scores"]) if row else "won"
+        gap = _gap(line, table[0]["scores"]) if row else "won"
         write(1.19, top + row + 0.5, gap, color=colour, weight=weight)
     ahead, level = scores[None] > scores[:, None], scores[None] == scores[:, None]
     beaten_by = ahead.sum(axis=1) + (level.sum(axis=1) - 1) / 2
@@ -206,12 +206,13 @@ def _draw_heat(axes: Axes, heat: dict[str, Any], top: float, blocks: int) -> flo
     return top + len(table)
 
 
-def _gap(scores: list[float], winners: list[float]) -> str:
+def _gap(line: dict[str, Any], winners: list[float]) -> str:
     """Over the blocks that both ran: later blocks may be harder, so means do not compare."""
-    if not scores:
+    if not (scores := line["scores"]):
         return ""
-    gap = float(np.mean(scores) - np.mean(winners[: len(scores)]))
-    return f"{gap:+z,.{2 * (abs(gap) < 10)}f}".replace("-", "\N{MINUS SIGN}")
+    if (gap := line["gap"]) is None:
+        gap = float(np.mean(scores) - np.mean(winners[: len(scores)]))
+    return f"{gap:+z,.{3 * (abs(gap) < 10)}f}".replace("-", "\N{MINUS SIGN}")
 
 
 def _plot(

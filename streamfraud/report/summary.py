@@ -102,7 +102,15 @@ def describe(card: Card) -> dict[str, Any]:
 
 
 def _race(card: Card) -> dict[str, Any]:
-    facts = {"model": card.id, "time": spell_time(card.trained_at), "cause": card.cause}
+    facts: dict[str, Any] = {
+        "model": card.id,
+        "time": spell_time(card.trained_at),
+        "cause": card.cause,
+    }
+    facts |= {
+        "change": str(card.change or ""),
+        "gain": card.change and card.change.after - card.change.before,
+    }
     return facts | {"winner": card.heats[0].winner, "heats": msgspec.to_builtins(card.heats)}
 
 

@@ -2,27 +2,40 @@
 
 from msgspec import Struct
 
+BAGGING, BOOSTING, BLEND = "bagging", "boosting", "blend"
+
 
 class Recipe(Struct, frozen=True):
-    """What a race chooses. `history` is the newest share of the window that is trained on."""
+    """What a race chooses. `span` is the mature history that is trained on, or `None` for all.
+
+    `history` is the share of all that this comes to. `max_features` and `min_leaf` are the bagged
+    trees', and `leaves` and `l2` the boosted ones'.
+    """
 
     strategy: str
     ratio: float
     max_features: int
     min_leaf: int
     history: float = 1.0
+    learner: str = BAGGING
+    span: int | None = None
+    leaves: int = 31
+    l2: float = 4.0
 
 
 class Line(Struct, frozen=True):
+    """`gap` is its lead over the winner in the heat's deciding metric, on the blocks it ran."""
+
     candidate: str
     scores: list[float]
     mean: float | None
     left_at: int | None
     reason: str | None
+    gap: float | None = None
 
 
 class Heat(Struct, frozen=True):
-    """One F-race: of the strategies, or of variations on their winner."""
+    """One F-race, of one choice in the recipe. The table's first line is the incumbent."""
 
     subject: str
     metric: str
@@ -31,6 +44,28 @@ class Heat(Struct, frozen=True):
     evaluations: int
     exhaustive: int
     table: list[Line]
+    decided_by: str | None = None
+
+
+class Change(Struct, frozen=True):
+    """What a race changed in the recipe, and what that gained on the race's own blocks."""
+
+    changes: list[str]
+    metric: str
+    before: float
+    after: float
+
+    def __str__(self) -> str:
+        metric = self.metric.upper() if self.metric in ("ap", "auc") else self.metric
+        if not self.changes:
+            return (
+                f"It changed nothing, as no rival beat the recipe's {metric} of {self.after:.3f}."
+            )
+        *most, last = self.changes
+        return (
+            f"It changed {', '.join(most) + ' and ' * bool(most)}{last}, which took {metric} on its"
+            f" blocks from {self.before:.3f} to {self.after:.3f}."
+        )
 
 
 class Gate(Struct, frozen=True):
@@ -77,3 +112,4 @@ class Card(Struct, frozen=True):
     features: list[str]
     configured: list[float | None] | None = None
     counted: int = 0
+    change: Change | None = None

@@ -59,6 +59,12 @@ class Settings(Section):
     def reach(self) -> int:
         return self.window.span + self.labels.maturity
 
+    @property
+    def longest_span(self) -> int:
+        """The most mature history that a race may choose: `window.span`, if the user set it."""
+        given = "span" in self.window.model_fields_set
+        return self.window.span if given else self.retention - self.labels.maturity
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if self.retention < self.reach:

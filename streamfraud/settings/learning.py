@@ -33,6 +33,9 @@ class Race(Section):
     every: Duration = 28 * DAY
     metric: Literal["f1", "fbeta", "ap", "auc", "precision_at_k", "savings"] = "f1"
     strategies: tuple[str, ...] | None = Field(None, min_length=1)
+    learners: tuple[Literal["bagging", "boosting", "blend"], ...] = Field(
+        ("bagging", "boosting", "blend"), min_length=1
+    )
     tune: bool = True
     on_drift: bool = True
     cooldown: Duration | None = None

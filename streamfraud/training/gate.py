@@ -77,7 +77,7 @@ def gate(
         return Gate(False, f"too little evidence: {news} frauds that the champion has not learnt")
     both, grown = Comparison.of(champion, held, scores), window.weight @ window.fraud / card.frauds
     return noise(both, card.held_out.get("auc", 0.5)) or judge(
-        both, np.random.default_rng(seed), least, bool(grown >= _GROWN)
+        both, np.random.default_rng(seed), least, bool(grown >= _GROWN or prompted)
     )
 
 
@@ -110,7 +110,7 @@ def judge(
 ) -> Gate:
     """On few frauds nothing is clear, so the challenger must be level, or have `grown` in them."""
     frauds = int(np.minimum(both.evidence, 1).sum())
-    excuse = "it has learnt from far more" if grown else "too little evidence"
+    excuse = "it has learnt much that is new" if grown else "too little evidence"
     if frauds < least:
         return Gate(grown, f"{frauds} held-out frauds to compare on; {excuse}")
     new, old = both.precisions()

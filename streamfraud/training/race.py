@@ -1,6 +1,5 @@
-"""Races recipes on a window: each block is scored by forests trained only on the rows before it."""
+"""Races a recipe's choices, a heat for each: the learner, the history, the strategy, the tuning."""
 
-import dataclasses
 from collections.abc import Iterator
 
 import numpy as np
@@ -9,142 +8,195 @@ from msgspec.structs import replace
 from streamfraud.balancing.samplers import over, smote, under
 from streamfraud.balancing.strategies import STRATEGIES
 from streamfraud.errors import UntrainableError
-from streamfraud.features.layout import Layout
 from streamfraud.primitives.compiled import Array
-from streamfraud.primitives.durations import DAY
-from streamfraud.racing.blocks import time_blocks
-from streamfraud.racing.frace import frace
-from streamfraud.scoring.card import Heat, Line, Recipe
-from streamfraud.scoring.curve import Curve, f_measure
+from streamfraud.primitives.durations import spell_duration
+from streamfraud.racing.frace import RaceResult, laps
+from streamfraud.scoring.card import BAGGING, BOOSTING, Change, Heat, Line, Recipe
 from streamfraud.settings import Settings
-from streamfraud.training.fitting import Prepared, recent_part
-from streamfraud.training.sampling import Quota, worth
+from streamfraud.training.trials import Trials
 from streamfraud.training.window import Window
 
-_MOST_BLOCKS = 10
-_FRAUDS_PER_BLOCK = 10
-_SAMPLED_FRAUDS = 300
+_TIE = 0.0025  # As in Cieslak and others, 2011.
+_F_TIE = 0.01
+_PLAIN = "none"  # It costs least, so it shares the incumbent's claim on a tie.
+_FINALISTS = 3  # Beside the incumbent.
+_SHORTER_HISTORIES = 3
+_LEAST_FRAUDS = 200  # In a shorter history.
 
 
-class Blocks:
-    """The blocks of one window, and every prediction made on them so far.
+class Race:
+    def __init__(self, trials: Trials, settings: Settings) -> None:
+        self._trials, self._settings, self._race = trials, settings, settings.race
+        # On a block of a few dozen frauds, the F-measure is mostly the luck of its threshold.
+        self._steady = "ap" if self._race.metric in ("f1", "fbeta") else self._race.metric
 
-    A candidate trains on the rows before a block, with the labels that they had by then. The blocks
-    begin once a third of the frauds were known. Block 0 is not ranked: it gives each candidate the
-    predictions from which its first threshold is chosen.
-    """
+    def run(
+        self, incumbent: Recipe, plain: Recipe, window: Window, features: int
+    ) -> tuple[Recipe, list[Heat], Change]:
+        """`plain` has the configured tuning. Each heat goes on from the winner of the one before.
 
-    def __init__(self, window: Window, settings: Settings, layout: Layout, seed: int) -> None:
-        # Labels are as far ahead of each block's past as they are of the whole window.
-        self._lead = window.knowledge.now - window.through if window.knowledge else 0
-        known = np.sort(np.maximum(window.time, window.known - self._lead)[window.fraud])
-        start = int(window.time.searchsorted(known[len(known) // 3]))
-        frauds = window.evidence / window.weight
-        count = min(int(frauds[start:].sum() // _FRAUDS_PER_BLOCK), _MOST_BLOCKS + 1)
-        if count <= settings.race.first_test:
-            needed = (settings.race.first_test + 1) * _FRAUDS_PER_BLOCK
-            raise UntrainableError(
-                f"too few frauds to race: {frauds[start:].sum():.0f} to judge by, of {needed}"
-            )
-        self._blocks = time_blocks(frauds, start, count)
-        self._window, self._settings, self._layout, self._seed = window, settings, layout, seed
-        self._amounts, self._traffic, self._evidence = (
-            window.amounts,
-            window.traffic,
-            window.evidence,
-        )
-        self._predictions: dict[tuple[Recipe, int], Array] = {}
-        self._prepared: dict[tuple[int, float], tuple[Prepared, Array]] = {}
-
-    def race(self, subject: str, field: dict[str, Recipe]) -> Heat:
-        """The first candidate is the incumbent, and wins unless the race drops it.
-
-        Among survivors the best mean is mostly luck, and a change of recipe unsettles the scores.
+        Learners and histories meet without rebalancing, so that a bad strategy cannot sway them.
         """
-        race, ranked = self._settings.race, range(1, len(self._blocks))
-        result = frace(
-            lambda name, block: self.evaluate(field[name], block),
-            field,
-            ranked,
-            race.first_test,
-            race.confidence,
-        )
+        names, others = list(self._race.strategies or STRATEGIES), []
+        best = replace(plain, learner=incumbent.learner, span=incumbent.span)
+        best = replace(best, strategy="none" if "none" in names else incumbent.strategy)
+        field = {name: replace(best, learner=name) for name in [best.learner, *self._race.learners]}
+        if len(field) > 1:
+            others.append(heat := self.heat("learner", field))
+            best = field[heat.winner]
+        spans = [best.span, None, *self._shorter(window)]
+        if len(field := {_spell(span): replace(best, span=span) for span in spans}) > 1:
+            others.append(heat := self.heat("history", field))
+            best = field[heat.winner]
+
+        field = {name: replace(best, strategy=name) for name in [incumbent.strategy, *names]}
+        heats = [self.heat("strategy", field, self._race.metric, thin=True)]
+        best = field[heats[0].winner]
+        if self._race.tune:
+            field = dict(variations(best, features))
+            was = replace(best, **{key: getattr(incumbent, key) for key in _tuning(best)})
+            if was != best:
+                field = {"as it was": was} | {k: v for k, v in field.items() if v != was}
+            heats.append(self.heat("tuning", field))
+            best = field[heats[1].winner]
+        return best, heats + others, self._change(incumbent, best)
+
+    def heat(
+        self, subject: str, field: dict[str, Recipe], metric: str | None = None, thin: bool = False
+    ) -> Heat:
+        """The first candidate is the incumbent. `metric` drops those that are clearly behind, and
+        the steadier one decides among the rest.
+        """
+        race, trials, metric = self._race, self._trials, metric or self._steady
+        incumbent, done = next(iter(field)), list[int]()
+
+        def evaluate(name: str, block: int) -> float:
+            done.append(block)
+            return trials.score(field[name], block, metric, thin)
+
+        def steady(name: str, count: int | None = None, thin: bool = thin) -> Array:
+            blocks = sorted(set(done))[:count]
+            scores = np.array([trials.score(field[name], b, self._steady, thin) for b in blocks])
+            return scores.compress(np.isfinite(scores))
+
+        for result in laps(evaluate, field, trials.ranked, race.first_test, race.confidence):
+            first = result.table[0]
+            if first.left_at == result.blocks == len(first.scores) > 0:
+                # Blocks share their forests, so a rank test finds even a trifling lead consistent.
+                most = max(entry.mean for entry in result.running)
+                if most - first.mean <= (_TIE if metric == self._steady else _F_TIE):
+                    first.left_at = first.reason = None
+            if done[-1] == race.first_test < trials.ranked[-1] and len(field) > _FINALISTS + 1:
+                self._halve(result, {name: steady(name).mean() for name in result.survivors})
+        few = len(result.survivors) <= _FINALISTS + 2
+        scores = {name: steady(name, thin=thin and not few) for name in result.survivors}
+        winner = max(scores, key=lambda name: scores[name].sum())
+        best = winner
+        for name in sorted(
+            scores.keys() & {incumbent, _PLAIN}, key=lambda n: (scores[n].sum(), n == incumbent)
+        ):
+            if _is_tie(
+                scores[best] - scores[name], len(field)
+            ):  # Then the better of these two takes it.
+                winner = name
+
+        def gap(name: str, blocks: int) -> float:
+            if name in scores:
+                return float(np.mean(scores[name] - scores[winner]))
+            return float(steady(name, blocks).mean() - steady(winner, blocks).mean())
+
         table = [
-            Line(e.candidate, e.scores, e.mean if e.scores else None, e.left_at, e.reason)
+            Line(
+                e.candidate, e.scores, e.mean, e.left_at, e.reason, gap(e.candidate, len(e.scores))
+            )
+            if e.scores
+            else Line(e.candidate, [], None, e.left_at, e.reason)
             for e in result.table
         ]
-        first, most = next(iter(field)), len(field) * len(ranked)
-        winner = first if first in result.survivors else result.winner
-        return Heat(subject, race.metric, winner, result.blocks, result.evaluations, most, table)
+        whole = len(field) * len(trials.ranked)
+        return Heat(
+            subject, metric, winner, result.blocks, result.evaluations, whole, table, self._steady
+        )
 
-    def evaluate(self, recipe: Recipe, block: int) -> float:
-        metric, alerts = self._settings.race.metric, self._settings.alerts
-        window, rows, scores = self._window, self._blocks[block], self._predict(recipe, block)
-        traffic, frauds = self._traffic, self._evidence
-        if window.fraud[rows].all() or not frauds[rows].any():
-            return float("nan")
-        if metric in ("ap", "auc", "precision_at_k"):
-            curve = Curve.of_counts(scores, traffic[rows], frauds[rows])
-            if metric == "precision_at_k":
-                days = np.ptp(window.time[rows]) / DAY * window.chance[rows].mean()
-                return curve.precision_at(max(alerts.top_k * days, 1))
-            return curve.average_precision() if metric == "ap" else curve.auc()
+    def _halve(self, result: RaceResult[str], means: dict[str, float]) -> None:
+        """Only the best few go on to the second lap, and only those ahead of the incumbent."""
+        incumbent, *rivals = result.table
+        least = means.get(incumbent.candidate, -np.inf)
+        running = sorted((e for e in rivals if not e.left_at), key=lambda e: -means[e.candidate])
+        for place, entry in enumerate(running):
+            lead = means[entry.candidate] - least
+            if (
+                lead <= -_TIE
+                if entry.candidate == _PLAIN
+                else place >= _FINALISTS or lead <= _TIE / 2
+            ):
+                gap = max(means.values()) - means[entry.candidate]
+                entry.left_at = result.blocks
+                entry.reason = f"not among the best at half-way: {gap:.3f} behind in {self._steady}"
 
-        past = slice(self._blocks[0].start, rows.start)
-        earlier = np.concatenate([self._predict(recipe, before) for before in range(block)])
-        if metric == "savings":
-            gain = frauds * self._amounts - traffic * (alerts.review_cost or 0)
-            curve = Curve.of_counts(earlier * self._amounts[past], traffic[past], gain[past])
-            alert = scores * self._amounts[rows] >= curve.threshold(curve.caught.argmax())
-            return float(gain[rows] @ alert)
-        beta = 1.0 if metric == "f1" else alerts.beta
-        curve = Curve.of_counts(earlier, traffic[past], frauds[past])
-        alert = scores >= curve.threshold(curve.f_measure(beta).argmax())
-        caught = frauds[rows] @ alert
-        return float(f_measure(caught, traffic[rows] @ alert, frauds[rows].sum(), beta))
+    def _shorter(self, window: Window) -> list[int]:
+        """`window.span` halved or doubled, where that leaves out a fair part and keeps enough."""
+        spans = (int(self._settings.window.span * 2.0**power) for power in range(6, -3, -1))
+        return [
+            span
+            for span in spans
+            if _LEAST_FRAUDS <= window.fraud[window.within(span)].sum() < window.fraud.sum() * 0.75
+        ][:_SHORTER_HISTORIES]
 
-    def _predict(self, recipe: Recipe, block: int) -> Array:
-        if (recipe, block) not in self._predictions:
-            prepared, codes = self._prepare(block, recipe.history)
-            # Candidates share their random numbers, so those that do the same thing tie.
-            rng = np.random.default_rng([self._seed, block])
-            threads = self._settings.training.threads
-            forest = prepared.fit(recipe, self._settings.race.trees, threads, rng)
-            self._predictions[recipe, block] = forest.predict(codes, threads)[:, 0]
-        return self._predictions[recipe, block]
+    def _change(self, old: Recipe, new: Recipe) -> Change:
+        def mean(recipe: Recipe) -> float:
+            scores = [
+                self._trials.score(recipe, block, self._steady) for block in self._trials.ranked
+            ]
+            return float(np.nanmean(scores))
 
-    def _prepare(self, block: int, history: float) -> tuple[Prepared, Array]:
-        if (block, history) not in self._prepared:
-            rows = self._blocks[block]
-            past = recent_part(self._window.take(slice(rows.start)), history)
-            past = past.as_of(int(self._window.time[rows.start]) + self._lead)
-            prepared = Prepared(self._sample(past, block), self._layout)
-            self._prepared = {
-                key: kept for key, kept in self._prepared.items() if key[0] >= block - 1
-            }
-            self._prepared[block, history] = prepared, prepared.encode(self._window.take(rows).rows)
-        return self._prepared[block, history]
+        names = {"span": "history", "max_features": "features per split", "min_leaf": "least leaf"}
+        names |= {"leaves": "boosted leaves", "l2": "L2 penalty"}
+        changes = [
+            f"the {names.get(key, key)} from {_spell(was, key)} to {_spell(now, key)}"
+            for key in ("learner", "span", "strategy", *_tuning(new))
+            if (was := getattr(old, key)) != (now := getattr(new, key))
+        ]
+        try:
+            before = mean(old)
+        except UntrainableError:
+            before = 0.0
+        return Change(changes, self._steady, before, mean(new))
 
-    def _sample(self, past: Window, block: int) -> Window:
-        """Thin both classes alike, as the imbalance is what is raced on, but keep enough frauds."""
-        rows, quota = self._settings.race.max_rows, Quota()
-        frauds = max(rows * int(past.fraud.sum()) // len(past), min(_SAMPLED_FRAUDS, rows // 2))
-        worths = worth(past.learning, past.fraud, past.served)
-        quota.count(worths, past.fraud)
-        chance = quota.chances(worths, past.fraud, max(rows, frauds + 1), frauds)
-        kept = np.random.default_rng([self._seed, block]).random(len(past)) < chance
-        return dataclasses.replace(past.take(kept), weight=past.weight[kept] / chance[kept])
+
+def _tuning(recipe: Recipe) -> list[str]:
+    """The settings that make a difference to it."""
+    strategy, learner = STRATEGIES[recipe.strategy], recipe.learner
+    return [
+        *(["ratio"] if {under, over, smote} & {*strategy.first, *strategy.each} else []),
+        *(["max_features", "min_leaf"] if learner != BOOSTING else []),
+        *(["leaves", "l2"] if learner != BAGGING else []),
+    ]
+
+
+def _is_tie(leads: Array, candidates: int) -> bool:
+    """A mean lead that is tiny, or that the best of so many equals would have by luck."""
+    luck = leads.std(ddof=1) / len(leads) ** 0.5 if len(leads) > 1 else np.inf
+    return bool(leads.mean() <= max(_TIE, luck * max(np.log(candidates), 1) ** 0.5))
+
+
+def _spell(value: object, key: str = "span") -> str:
+    if key != "span":
+        return str(value)
+    return spell_duration(value) if isinstance(value, int) else "all"
 
 
 def variations(recipe: Recipe, features: int) -> Iterator[tuple[str, Recipe]]:
-    """The recipe, and each one that differs from it in a single setting."""
+    """The recipe, and each one that differs from it in a single respect."""
     yield "as configured", recipe
-    for count in sorted({max(recipe.max_features // 2, 1), min(recipe.max_features * 2, features)}):
-        if count != recipe.max_features:
+    if recipe.learner != BOOSTING:
+        counts = {max(recipe.max_features // 2, 1), min(recipe.max_features * 2, features)}
+        for count in sorted(counts - {recipe.max_features}):
             yield f"{count} features per split", replace(recipe, max_features=count)
-    yield f"leaves of {4 * recipe.min_leaf}", replace(recipe, min_leaf=4 * recipe.min_leaf)
-    yield "newer half of the window", replace(recipe, history=0.5)
-    strategy = STRATEGIES[recipe.strategy]
-    if {under, over, smote} & {*strategy.first, *strategy.each}:
+        yield f"leaves of {4 * recipe.min_leaf}", replace(recipe, min_leaf=4 * recipe.min_leaf)
+    if recipe.learner != BAGGING:
+        yield "cautious boosting", replace(recipe, leaves=recipe.leaves // 3, l2=recipe.l2 * 4)
+        yield "bold boosting", replace(recipe, leaves=recipe.leaves * 2, l2=recipe.l2 / 4)
+    if "ratio" in _tuning(recipe):
         for ratio in sorted({recipe.ratio / 4, min(recipe.ratio * 4, 1)} - {recipe.ratio}):
             yield f"ratio {ratio:g}", replace(recipe, ratio=ratio)

@@ -25,8 +25,14 @@ _Select = Callable[[int, Array], tuple[Array, dict[str, Array]]]
 def read_window(
     ledger: Ledger, layout: Layout, after: int, max_rows: int, knowledge: Knowledge
 ) -> Window:
-    """The rows dated after this time that have something to teach."""
-    void = np.ravel(knowledge.labels.void)
+    """The rows dated after this time that have something to teach.
+
+    It reaches past `window.span` only as far as today's features were served.
+    """
+    void, usual = np.ravel(knowledge.labels.void), knowledge.now - ledger.settings.reach
+    for first, rows in ledger.chunks(after) if after < usual else ():
+        if set(layout.names) - set(ledger.features(first)):
+            after = max(after, min(int(rows["time"].max()), usual))
 
     def select(first: int, rows: Array) -> tuple[Array, dict[str, Array]]:
         states = ledger.state_of(first + np.arange(len(rows)))
@@ -38,7 +44,7 @@ def read_window(
         usable &= reviewed | (chance > 0)
         weight = usable * learning_weight(fraud | reviewed, chance, rows["score"])
         columns = {"fraud": fraud, "chance": chance, "reviewed": reviewed, "known": known}
-        return worth(weight, fraud, rows["score"]), columns
+        return _worth(weight, fraud, rows["score"]), columns
 
     return _read(ledger, layout, after, max_rows, select, knowledge)
 
@@ -54,7 +60,7 @@ def read_traffic(ledger: Ledger, layout: Layout, after: int, max_rows: int) -> W
     return _read(ledger, layout, after, max_rows, select, None)
 
 
-def worth(weight: Array, fraud: Array, served: Array) -> Array:
+def _worth(weight: Array, fraud: Array, served: Array) -> Array:
     """What a row's chance of being sampled is in proportion to, within its class.
 
     Legitimate rows that scored high are few, and say most about where fraud ends.
@@ -62,7 +68,14 @@ def worth(weight: Array, fraud: Array, served: Array) -> Array:
     return np.asarray(weight * np.where(fraud, 1, 1 + np.nan_to_num(served).clip(0) / _SUSPICIOUS))
 
 
-class Quota:
+def keep_chances(weight: Array, fraud: Array, served: Array, rows: int, frauds: int) -> Array:
+    """For rows that are all in memory."""
+    quota, worths = _Quota(), _worth(weight, fraud, served)
+    quota.count(worths, fraud)
+    return quota.chances(worths, fraud, rows, frauds)
+
+
+class _Quota:
     """Counts rows by class and worth, then says how likely each is to be kept."""
 
     def __init__(self) -> None:
@@ -105,7 +118,7 @@ def _read(
             worth, columns = select(first, rows)
             yield first, rows, worth * (rows["time"] > after), columns
 
-    quota, features, parts, served = Quota(), [], [], Counter[str]()
+    quota, features, parts, served = _Quota(), [], [], Counter[str]()
     for _, _, worths, columns in runs():
         quota.count(worths, columns["fraud"])
     if not quota.counts[0].any():

@@ -54,7 +54,7 @@ def plan(settings: Settings, latest: Card | None, now: int, news: News) -> tuple
     if frauds >= 2 * (latest.counted or latest.frauds):
         return "growth", race
     if surprised_at > latest.trained_at:
-        return SURPRISE, False
+        return SURPRISE, race
     # Drift is noticed on its first few frauds, which are too few to learn it well.
     if latest.cause == "drift" and since_training >= settings.cooldown:
         return "follow-up", race

@@ -78,6 +78,15 @@ class Window:
         }
         return replace(self, rows=Rows(numbers, nominals, self.rows.names), **columns)
 
+    def sampled(self, kept: Array, chance: Array) -> "Window":
+        return replace(self.take(kept), weight=self.weight[kept] / chance[kept])
+
+    def within(self, span: int | None) -> Array:
+        """Whether each row is young, or in this much mature history."""
+        if span is None or self.knowledge is None:
+            return np.ones(len(self), bool)
+        return np.asarray(self.time > self.knowledge.now - self.knowledge.labels.maturity - span)
+
     def as_of(self, now: int) -> "Window":
         """These rows with the labels, and so the weights, that they had at an earlier time."""
         if self.knowledge is None:

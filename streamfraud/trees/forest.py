@@ -1,33 +1,41 @@
 """A fitted forest as flat arrays, and the walks that score and explain rows with it."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
+from scipy.special import expit, logit
 
 from streamfraud.primitives.compiled import Array, in_threads, inner, lean_kernel, trailing_zeros
 from streamfraud.trees.growing import ANY_CODE, CHILD, FEATURE, LOW, WIDTH
 
 _ROWS_PER_THREAD = 4096
+_BAGGED_SHARE = 1 / 3  # Of a blend. Bagging is rarely far ahead, and sometimes far behind.
+_SUREST = 30  # In log-odds. Much beyond it, a probability would round to 1.
 _BLOCK = 64  # Rows that walk together: one for each bit of a word.
 
 
 @dataclass(frozen=True)
 class Forest:
-    """`values` holds each node's Laplace estimate for every class but the first."""
+    """In bagged trees, `values` holds each node's Laplace estimate for every class but the first.
+
+    The last `boosted` trees hold steps in log-odds instead, which add up. A forest with both kinds
+    is a blend: a weighted mean of the two parts' log-odds.
+    """
 
     nodes: Array
     values: Array
     roots: Array
     importances: Array
+    boosted: int = 0
 
     @classmethod
     def join(cls, forests: Sequence["Forest"]) -> "Forest":
-        """One forest in which every tree has the same vote."""
+        """One forest of all these trees. Bagged ones must come first."""
         sizes = [len(forest.nodes) for forest in forests]
         offsets = np.cumsum([0, *sizes[:-1]]).astype(np.uint32)
         nodes = np.concatenate([forest.nodes for forest in forests])
@@ -37,35 +45,76 @@ class Forest:
             np.concatenate([forest.values for forest in forests]),
             np.concatenate([f.roots + offset for f, offset in zip(forests, offsets, strict=True)]),
             np.sum([forest.importances for forest in forests], axis=0),
+            sum(forest.boosted for forest in forests),
         )
 
+    @classmethod
+    def blend(cls, bagged: "Forest", boosted: "Forest") -> "Forest":
+        parts = bagged, boosted
+        return cls.join(
+            [replace(f, importances=f.importances / (f.importances.sum() or 1)) for f in parts]
+        )
+
+    def head(self, trees: int) -> "Forest":
+        """The first few of a boosted forest's trees, which are a forest themselves."""
+        stop, share = np.append(self.roots, len(self.nodes))[trees], trees / len(self.roots)
+        nodes, values = self.nodes[:stop], self.values[:stop]
+        return Forest(nodes, values, self.roots[:trees], self.importances * share, trees)
+
     def predict(self, codes: Array, threads: int = 1) -> Array:
-        """The trees' mean estimate. A row's result does not depend on the rows beside it."""
+        """The forest's estimate. A row's result does not depend on the rows beside it."""
 
         def walk(first: int) -> Array:
             part = codes[first : first + _ROWS_PER_THREAD]
-            block = np.zeros((codes.shape[1], _BLOCK), codes.dtype)
-            lists = np.empty((3, 2 * _BLOCK * len(self.roots) + 2), np.int64)
-            sums = np.zeros((self.values.shape[1], len(part)))
-            _add_leaves(part, self.nodes, self.values, self.roots, block, lists, sums)
-            return sums.T
+            blocks = in_blocks(part)
+            return self._estimate(*(self.sums(blocks, roots, len(part)).T for roots in self._parts))
 
-        parts = in_threads(walk, range(0, len(codes) or 1, _ROWS_PER_THREAD), threads)
-        return np.asarray(np.concatenate(parts) / len(self.roots))
+        return np.concatenate(
+            in_threads(walk, range(0, len(codes) or 1, _ROWS_PER_THREAD), threads)
+        )
+
+    def sums(self, blocks: Array, roots: Array, rows: int) -> Array:
+        """By output and row, the sum of the leaves reached in these trees."""
+        sums = np.zeros((self.values.shape[1], rows))
+        if len(roots):
+            lists = np.empty((3, 2 * _BLOCK * len(roots) + 2), np.int64)
+            _add_leaves(blocks, self.nodes, self.values, roots, lists, sums)
+        return sums
 
     @property
     def baseline(self) -> float:
         """The last class's estimate before any feature is looked at."""
-        return float(self.values[self.roots, -1].mean())
+        return float(self._estimate(*(self.values[roots, -1].sum() for roots in self._parts)))
 
     def contributions(self, codes: Array) -> Array:
         """What each feature's splits add to the last class's estimate along the row's paths.
 
-        With `baseline`, a row's contributions add up to `predict`.
+        With `baseline`, a row's contributions add up to `predict`. Steps in log-odds are scaled
+        alike to make that so.
         """
-        sums = np.zeros(codes.shape)
-        _add_steps(codes, self.nodes, self.values, self.roots, sums)
-        return sums / len(self.roots)
+        steps = np.zeros((2, *codes.shape))
+        for roots, sums in zip(self._parts, steps, strict=True):
+            _add_steps(codes, self.nodes, self.values, roots, sums)
+        bagged = len(self.roots) - self.boosted
+        votes, odds = steps[0] / max(bagged, 1), steps[1]
+        if not self.boosted:
+            return np.asarray(votes)
+        vote, start = (self.values[roots, -1].sum() for roots in self._parts)
+        if bagged:
+            vote, share = vote / bagged, _BAGGED_SHARE
+            odds = share * _rescaled(votes, vote, logit) + (1 - share) * odds
+            start = share * logit(vote) + (1 - share) * start
+        return _rescaled(odds, start, _probability)
+
+    @property
+    def _parts(self) -> tuple[Array, Array]:
+        bagged = len(self.roots) - self.boosted
+        return self.roots[:bagged], self.roots[bagged:]
+
+    def _estimate(self, votes: Array, odds: Array) -> Array:
+        if not (bagged := len(self.roots) - self.boosted):
+            return _probability(odds)
+        return blended(votes / bagged, _probability(odds)) if self.boosted else votes / bagged
 
     def is_sound(self, features: int) -> bool:
         """Whether every walk stays in bounds and ends. The kernels check neither."""
@@ -76,13 +125,47 @@ class Forest:
             return False
         child, own = nodes[:, CHILD].astype(np.int64), np.arange(count)
         leaf = (child == own) & (nodes[:, LOW] == 0) & (nodes[:, WIDTH] == ANY_CODE)
+        if type(self.boosted) is not int or not 0 <= self.boosted <= len(self.roots):
+            return False
+        votes = self.values[: self._parts[1].min(initial=count)]
         return bool(
             np.all(leaf | ((child > own) & (child + 1 < count)))
             and np.all(nodes[:, FEATURE] < features)
-            and np.all((self.values > 0) & (self.values < 1))
+            and np.all((votes > 0) & (votes < 1))
+            and np.isfinite(self.values).all()
             and 0 <= self.roots.max(initial=0) < count * bool(len(self.roots))
             and self.importances.shape == (features,)
         )
+
+
+def blended(bagged: Array, boosted: Array) -> Array:
+    return _probability(_BAGGED_SHARE * logit(bagged) + (1 - _BAGGED_SHARE) * logit(boosted))
+
+
+def in_blocks(codes: Array) -> Array:
+    """By block, feature and row: the form in which rows walk the trees."""
+    blocks = np.zeros((-(-len(codes) // _BLOCK), codes.shape[1], _BLOCK), codes.dtype)
+    _fill_blocks(codes, blocks)
+    return blocks
+
+
+def _probability(odds: Array) -> Array:
+    return np.asarray(expit(np.clip(odds, -_SUREST, _SUREST)))
+
+
+def _rescaled(steps: Array, start: float, function: Callable[[Any], Array]) -> Array:
+    """Steps from `start`, scaled to add up to the change that they make in a rising function."""
+    total = steps.sum(axis=1, keepdims=True)
+    total[np.abs(total) < 1e-12] = 1e-12
+    return np.asarray(steps * (function(start + total) - function(start)) / total)
+
+
+@lean_kernel
+def _fill_blocks(codes: Array, blocks: Array) -> None:
+    for row in range(len(codes)):
+        block = blocks[row // _BLOCK]
+        for feature in range(len(block)):
+            block[feature, np.uint64(row % _BLOCK)] = codes[row, feature]
 
 
 @intrinsic  # type: ignore[untyped-decorator]
@@ -112,7 +195,7 @@ def _going_left(_: Any, codes: Any, low: Any, width: Any) -> Any:
 
 @lean_kernel
 def _add_leaves(
-    codes: Array, nodes: Array, values: Array, roots: Array, block: Array, lists: Array, sums: Array
+    blocks: Array, nodes: Array, values: Array, roots: Array, lists: Array, sums: Array
 ) -> None:
     """A block of rows descends all trees at once, level by level.
 
@@ -121,12 +204,10 @@ def _add_leaves(
     counted if wanted, so that no branch depends on the data.
     """
     level, below, leaves = lists[0], lists[1], lists[2]
-    for first in range(0, len(codes), _BLOCK):
-        part, everyone = codes[first : first + _BLOCK], 0
-        for row in range(len(part)):
+    for first in range(0, sums.shape[1], _BLOCK):
+        block, everyone = blocks[first // _BLOCK], 0
+        for row in range(min(_BLOCK, sums.shape[1] - first)):
             everyone |= 1 << row
-            for feature in range(len(block)):
-                block[feature, row] = part[row, feature]
         walking = arrived = 0
         for tree in range(len(roots)):
             walking = _append(level, walking, np.int64(roots[tree]), everyone)

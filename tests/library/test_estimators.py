@@ -13,6 +13,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 from streamfraud import (
     BalancedClassifier,
+    GradientBoostedTreesClassifier,
     HellingerBaggingClassifier,
     HellingerBoostingClassifier,
     HellingerTreeClassifier,
@@ -33,6 +34,7 @@ OTHERS = [
     BalancedClassifier(HellingerTreeClassifier(), "smote"),
     RacingClassifier(HellingerTreeClassifier(), ["none", "under"], cv=3),
     SamplingWrapperClassifier(),
+    GradientBoostedTreesClassifier(20, learning_rate=0.3),
 ]
 
 

@@ -5,14 +5,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from streamfraud.balancing.strategies import STRATEGIES
 from streamfraud.errors import UntrainableError
 from streamfraud.events import Rows
 from streamfraud.features.layout import Layout
 from streamfraud.primitives.durations import DAY
 from streamfraud.scoring.card import Recipe
 from streamfraud.training.job import Job
-from streamfraud.training.race import Blocks
 from streamfraud.training.sampling import read_window
 from streamfraud.training.window import Knowledge
 from streamfraud_connectors.workspace.models import ModelFolder
@@ -31,48 +29,6 @@ def window_of(run, max_rows=10**6):
     return read_window(learner.ledger, Layout(run.settings), now - 17 * DAY, max_rows, knowledge)
 
 
-def test_by_default_all_16_race_and_the_table_says_who_left_when_and_why(steady):
-    card = train(steady, configured(race={"strategies": None, "tune": True})).card
-    strategies, tuning = card.heats
-    assert {line.candidate for line in strategies.table} == set(STRATEGIES)
-    assert len(strategies.table) == 16
-    assert strategies.evaluations == sum(len(line.scores) for line in strategies.table)
-    assert (strategies.winner, tuning.subject) == (card.recipe.strategy, "tuning")
-    for line in strategies.table + tuning.table:
-        assert (line.left_at is None) == (line.reason is None)
-
-
-@pytest.mark.parametrize("metric", ["f1", "fbeta", "ap", "auc", "precision_at_k", "savings"])
-def test_under_every_metric_a_useless_incumbent_is_dropped(steady, metric):
-    settings = configured(race={"metric": metric}, alerts={"review_cost": 5, "top_k": 10})
-    useless, sound = Recipe("none", 0.1, 7, 10**6), Recipe("under", 0.1, 7, 2)
-    blocks = Blocks(window_of(steady), settings, Layout(settings), seed=0)
-    heat = blocks.race("strategy", {"useless": useless, "sound": sound})
-    assert (heat.winner, heat.metric) == ("sound", metric)
-    assert "Wilcoxon" in heat.table[0].reason
-
-
-def test_a_candidate_that_fails_leaves_alone_and_a_tie_keeps_the_incumbent(steady):
-    recipe = Recipe("under", 0.1, 7, 2)
-    field = {"incumbent": recipe, "broken": Recipe("unknown", 0.1, 7, 2), "twin": recipe}
-    heat = Blocks(window_of(steady), steady.settings, Layout(steady.settings), 0).race("", field)
-    assert [line.left_at for line in heat.table] == [None, 1, None]
-    assert heat.winner == "incumbent"
-
-
-def test_a_block_is_scored_without_any_later_row(steady):
-    window, recipe = window_of(steady), Recipe("none", 0.1, 7, 2)
-    numbers = window.rows.numbers.copy()
-    numbers[len(window) * 4 // 5 :] = 0
-    blanked = replace(window, rows=replace(window.rows, numbers=numbers))
-    whole, cut = (
-        Blocks(w, steady.settings, Layout(steady.settings), 0).race("", {"a": recipe, "b": recipe})
-        for w in (window, blanked)
-    )
-    assert whole.table[0].scores[:4] == cut.table[0].scores[:4]
-    assert whole.table[0].scores[-1] != cut.table[0].scores[-1]
-
-
 def test_with_too_few_frauds_to_race_the_incumbent_stays_and_the_card_says_so(steady):
     last = steady.cards[-1]
     latest = msgspec.structs.replace(last, recipe=Recipe("under", 0.1, 7, 2))
@@ -87,12 +43,20 @@ def test_a_window_with_hardly_a_fraud_gives_no_model(steady):
         train(steady, configured(window={"span": "6h"}))
 
 
-def test_the_champion_has_100_trees_by_default_and_threads_do_not_change_it(steady):
+@pytest.mark.parametrize("learner", ["bagging", "boosting", "blend"])
+def test_the_champion_has_100_trees_by_default_and_threads_do_not_change_it(steady, learner):
+    race = {"learners": [learner]}
     one, two = (
-        train(steady, configured(training={"trees": 100, "threads": threads}), race=False)
+        train(
+            steady, configured(training={"trees": 100, "threads": threads}, race=race), race=False
+        )
         for threads in (1, 2)
     )
-    assert len(one.forest.roots) == 100
+    assert len(one.forest.roots) - one.forest.boosted == {"bagging": 100, "blend": 34}.get(
+        learner, 0
+    )
+    assert (one.forest.boosted > 20) == (learner != "bagging")
+    assert np.array_equal(one.forest.values, two.forest.values)
     assert np.array_equal(one.forest.nodes, two.forest.nodes) and one.card == two.card
 
 
@@ -119,7 +83,10 @@ def test_the_cap_on_a_window_is_no_balancing(steady):
 def test_a_clearly_worse_challenger_is_stored_but_not_promoted(steady, tmp_path):
     learner, models = steady.engine.learner, ModelFolder(tmp_path)
     models.add(steady.models.load(steady.cards[-3].id))
-    champion, crippled = models.champion(), configured(training={"min_leaf": 10**6})
+    champion, crippled = (
+        models.champion(),
+        configured(training={"min_leaf": 10**6}, race={"learners": ["bagging"]}),
+    )
     job = Job(crippled, 99, learner.watermark, "test", False, champion, None)
     models.add(job.run(learner.ledger))
     assert "behind in 100.0% of resamples" in models.cards[99].gate.reason

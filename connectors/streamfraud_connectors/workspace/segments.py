@@ -4,6 +4,7 @@ import mmap
 import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from threading import Lock
 from typing import IO, Any
@@ -58,8 +59,19 @@ class SegmentFolder:
     def table(self, name: str) -> pa.Table:
         if (held := self._held.get(name)) is not None:
             return held
+        with self._parquet(name) as file:
+            return file.read()
+
+    def schema(self, name: str) -> pa.Schema:
+        if (held := self._held.get(name)) is not None:
+            return held.schema
+        with self._parquet(name) as file:
+            return file.schema_arrow
+
+    @contextmanager
+    def _parquet(self, name: str) -> Iterator[pq.ParquetFile]:
         try:
-            return pq.ParquetFile(self.folder / name, page_checksum_verification=True).read()
+            yield pq.ParquetFile(self.folder / name, page_checksum_verification=True)
         except (OSError, pa.ArrowException) as error:
             raise CorruptError(f"{self.folder / name} is damaged: {error}") from None
 

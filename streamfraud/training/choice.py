@@ -1,0 +1,66 @@
+"""Chooses a model's recipe: a race's winner, or the champion's as far as the config allows."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+from msgspec.structs import replace
+
+from streamfraud.balancing.strategies import STRATEGIES
+from streamfraud.errors import UntrainableError
+from streamfraud.features.layout import Layout
+from streamfraud.scoring.card import BAGGING, Card, Change, Heat, Recipe
+from streamfraud.scoring.encoding import Encoding
+from streamfraud.settings import Settings
+from streamfraud.training.trials import Trials
+from streamfraud.training.window import Window
+
+_LEAVES, _FRAUDS = (15, 31, 63), (1500, 6000)  # Of a boosted tree: more frauds bear more leaves.
+
+
+@dataclass
+class Choice:
+    recipe: Recipe
+    heats: list[Heat] = field(default_factory=list)
+    change: Change | None = None
+    notes: list[str] = field(default_factory=list)
+
+
+def configured(settings: Settings) -> list[float | None]:
+    training = settings.training
+    return [training.ratio, training.max_features, training.min_leaf]
+
+
+def standing_span(settings: Settings, old: Card | None) -> int | None:
+    span = old.recipe.span if old else None
+    return span if span and span < settings.longest_span else None
+
+
+def choose(settings: Settings, old: Card | None, window: Window, id: int, race: bool) -> Choice:
+    training, layout, learners = settings.training, Layout(settings), settings.race.learners
+    names = list(settings.race.strategies or STRATEGIES)
+    features = len(Encoding.fit(window.rows, window.time, layout, window.new).nominal)
+    count = max(round(features * (training.max_features or features**-0.5)), 1)
+    first = BAGGING if BAGGING in learners else learners[0]
+    leaves = _LEAVES[np.searchsorted(_FRAUDS, window.fraud.sum())]
+    plain = incumbent = Recipe(
+        names[0], training.ratio, count, training.min_leaf, learner=first, leaves=leaves
+    )
+    if old:
+        if settings.race.tune and old.raced_by and old.configured == configured(settings):
+            incumbent = replace(old.recipe, history=1.0)
+        incumbent = replace(
+            incumbent,
+            strategy=old.recipe.strategy if old.recipe.strategy in names else names[0],
+            learner=old.recipe.learner if old.recipe.learner in learners else first,
+            span=standing_span(settings, old),
+        )
+    if not race:
+        return Choice(incumbent)
+
+    from streamfraud.training.race import Race  # scipy.stats is slow to import.
+
+    try:
+        trials = Trials(window, settings, layout, settings.seed + (id << 32))
+        return Choice(*Race(trials, settings).run(incumbent, plain, window, features))
+    except UntrainableError as error:
+        return Choice(incumbent, notes=[f"{error}; kept {incumbent.strategy}"])
