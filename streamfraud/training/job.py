@@ -76,7 +76,10 @@ class Job:
         """The young rows, and this much mature history or else all that is allowed."""
         settings = self.settings
         after = self.now - settings.labels.maturity - (span or settings.longest_span)
-        after = max(after, min(self.sound_since, self.now - settings.reach))
+        # Past the frauds that a window has room for, a longer history would only cost reading.
+        full = settings.window.span * (settings.window.max_rows // 2) // max(self.frauds, 1)
+        floor = max(self.sound_since, self.now - settings.labels.maturity - full)
+        after = max(after, min(floor, self.now - settings.reach))
         knowledge = Knowledge(settings.labels, self.delays, self.now)
         return read_window(ledger, Layout(settings), after, settings.window.max_rows, knowledge)
 

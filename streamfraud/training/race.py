@@ -8,18 +8,13 @@ from msgspec.structs import replace
 from streamfraud.balancing.samplers import over, smote, under
 from streamfraud.balancing.strategies import STRATEGIES
 from streamfraud.errors import UntrainableError
-from streamfraud.primitives.compiled import Array
 from streamfraud.primitives.durations import spell_duration
-from streamfraud.racing.frace import RaceResult, laps
-from streamfraud.scoring.card import BAGGING, BOOSTING, Change, Heat, Line, Recipe
+from streamfraud.scoring.card import BAGGING, BOOSTING, Change, Heat, Recipe
 from streamfraud.settings import Settings
+from streamfraud.training.heat import run_heat
 from streamfraud.training.trials import Trials
 from streamfraud.training.window import Window
 
-_TIE = 0.0025  # As in Cieslak and others, 2011.
-_F_TIE = 0.01
-_PLAIN = "none"  # It costs least, so it shares the incumbent's claim on a tie.
-_FINALISTS = 3  # Beside the incumbent.
 _SHORTER_HISTORIES = 3
 _LEAST_FRAUDS = 200  # In a shorter history.
 
@@ -64,75 +59,8 @@ class Race:
     def heat(
         self, subject: str, field: dict[str, Recipe], metric: str | None = None, thin: bool = False
     ) -> Heat:
-        """The first candidate is the incumbent. `metric` drops those that are clearly behind, and
-        the steadier one decides among the rest.
-        """
-        race, trials, metric = self._race, self._trials, metric or self._steady
-        incumbent, done = next(iter(field)), list[int]()
-
-        def evaluate(name: str, block: int) -> float:
-            done.append(block)
-            return trials.score(field[name], block, metric, thin)
-
-        def steady(name: str, count: int | None = None, thin: bool = thin) -> Array:
-            blocks = sorted(set(done))[:count]
-            scores = np.array([trials.score(field[name], b, self._steady, thin) for b in blocks])
-            return scores.compress(np.isfinite(scores))
-
-        for result in laps(evaluate, field, trials.ranked, race.first_test, race.confidence):
-            first = result.table[0]
-            if first.left_at == result.blocks == len(first.scores) > 0:
-                # Blocks share their forests, so a rank test finds even a trifling lead consistent.
-                most = max(entry.mean for entry in result.running)
-                if most - first.mean <= (_TIE if metric == self._steady else _F_TIE):
-                    first.left_at = first.reason = None
-            if done[-1] == race.first_test < trials.ranked[-1] and len(field) > _FINALISTS + 1:
-                self._halve(result, {name: steady(name).mean() for name in result.survivors})
-        few = len(result.survivors) <= _FINALISTS + 2
-        scores = {name: steady(name, thin=thin and not few) for name in result.survivors}
-        winner = max(scores, key=lambda name: scores[name].sum())
-        best = winner
-        for name in sorted(
-            scores.keys() & {incumbent, _PLAIN}, key=lambda n: (scores[n].sum(), n == incumbent)
-        ):
-            if _is_tie(
-                scores[best] - scores[name], len(field)
-            ):  # Then the better of these two takes it.
-                winner = name
-
-        def gap(name: str, blocks: int) -> float:
-            if name in scores:
-                return float(np.mean(scores[name] - scores[winner]))
-            return float(steady(name, blocks).mean() - steady(winner, blocks).mean())
-
-        table = [
-            Line(
-                e.candidate, e.scores, e.mean, e.left_at, e.reason, gap(e.candidate, len(e.scores))
-            )
-            if e.scores
-            else Line(e.candidate, [], None, e.left_at, e.reason)
-            for e in result.table
-        ]
-        whole = len(field) * len(trials.ranked)
-        return Heat(
-            subject, metric, winner, result.blocks, result.evaluations, whole, table, self._steady
-        )
-
-    def _halve(self, result: RaceResult[str], means: dict[str, float]) -> None:
-        """Only the best few go on to the second lap, and only those ahead of the incumbent."""
-        incumbent, *rivals = result.table
-        least = means.get(incumbent.candidate, -np.inf)
-        running = sorted((e for e in rivals if not e.left_at), key=lambda e: -means[e.candidate])
-        for place, entry in enumerate(running):
-            lead = means[entry.candidate] - least
-            if (
-                lead <= -_TIE
-                if entry.candidate == _PLAIN
-                else place >= _FINALISTS or lead <= _TIE / 2
-            ):
-                gap = max(means.values()) - means[entry.candidate]
-                entry.left_at = result.blocks
-                entry.reason = f"not among the best at half-way: {gap:.3f} behind in {self._steady}"
+        metrics = metric or self._steady, self._steady
+        return run_heat(self._trials, self._race, subject, field, *metrics, thin)
 
     def _shorter(self, window: Window) -> list[int]:
         """`window.span` halved or doubled, where that leaves out a fair part and keeps enough."""
@@ -172,12 +100,6 @@ def _tuning(recipe: Recipe) -> list[str]:
         *(["max_features", "min_leaf"] if learner != BOOSTING else []),
         *(["leaves", "l2"] if learner != BAGGING else []),
     ]
-
-
-def _is_tie(leads: Array, candidates: int) -> bool:
-    """A mean lead that is tiny, or that the best of so many equals would have by luck."""
-    luck = leads.std(ddof=1) / len(leads) ** 0.5 if len(leads) > 1 else np.inf
-    return bool(leads.mean() <= max(_TIE, luck * max(np.log(candidates), 1) ** 0.5))
 
 
 def _spell(value: object, key: str = "span") -> str:

@@ -147,6 +147,7 @@ def test_history_reaches_past_the_default_span_unless_the_user_set_one(steady):
 
     assert days(unbounded()) == pytest.approx(37, abs=0.1)
     assert days(configured(window={"span": "28d"})) == pytest.approx(28, abs=0.1)
+    assert days(unbounded(), frauds=10**6) == pytest.approx(28, abs=0.1)
     assert days(unbounded(), sound_since=learner.watermark - 33 * DAY) == pytest.approx(30, abs=0.1)
 
 
