@@ -24,13 +24,13 @@ _BUDGET = {"policy": "budget", "rate": 0.03}
 
 def late(name: str, young: bool, reviews: str | None = None, **changes: Any) -> Replay:
     labels = {"maturity": "60d", "delay": "60d", "young": young, "review_delay": reviews}
-    days = _CHANGE + 45 if changes or reviews else _DAYS
+    days = _CHANGE + 30 if changes or reviews else _DAYS
     frame, settings = load(
         name,
         Simulator(change_day=_CHANGE),
         days,
         labels=labels,
-        window=None,
+        window={"span": "28d"},
         training={"every": _STREAMS[name]},
         **changes,
     )
@@ -51,8 +51,7 @@ def late(name: str, young: bool, reviews: str | None = None, **changes: Any) -> 
 def measure(work: Path) -> None:
     tasks = {(name, young): (late, name, young) for young in (True, False) for name in _STREAMS}
     tasks["reviews"] = (late, "simulator", True, "2h")
-    tasks["budget"] = (_on_a_budget, None)
-    tasks["both"] = (_on_a_budget, "2h")
+    tasks["both"] = (_on_a_budget,)
     done = run(work, tasks)
     header = ["Stream", "Mature rows", "Young too", "The gain", "LightGBM", "Our lead"]
     print_table(
@@ -62,8 +61,7 @@ def measure(work: Path) -> None:
         "Mature rows": done["simulator", False],
         "Young too": done["simulator", True],
         "And reviews": done["reviews"],
-        "Young rows, alerting on 3%": done["budget"],
-        "And reviews of those": done["both"],
+        "And reviews, with alerts on 3% of payments": done["both"],
     }
     header = ["Learning from", "Days to recover", "Days to its first alert", "Days from there"]
     print_table("Recovery", header, ([name, *_recovery(one.rows)] for name, one in runs.items()))
@@ -82,8 +80,8 @@ def measure(work: Path) -> None:
     )
 
 
-def _on_a_budget(reviews: str | None) -> Replay:
-    return late("simulator", True, reviews, alerts=_BUDGET)
+def _on_a_budget() -> Replay:
+    return late("simulator", True, "2h", alerts=_BUDGET)
 
 
 def _precisions(name: str, mature: Replay, young: Replay) -> list[object]:
