@@ -25,6 +25,6 @@ def test_the_demo_runs_from_a_wheel_outside_the_checkout(tmp_path):
         [line.count("#") for line in part.splitlines() if line.startswith("day")]
         for part in shown.split("change their ways")
     )
-    assert before[-1] > 20 and after[0] < 10 and after[-1] > 20
+    assert min(before[-5:-1]) > 20 and after[0] < 10 and after[-1] > 20
     assert "(drift)" in shown and "won a race of 16" in shown
     assert "frauds caught" in (tmp_path / "demo/report.html").read_text()

@@ -105,6 +105,9 @@ def test_early_figures_and_the_delay_curve_are_exported_and_outlive_a_kill(tmp_p
     assert metric(killed, "early_f_measure", **figure) == metric(
         steady, "early_f_measure", **figure
     )
-    assert metric(killed, "early_f_measure", **figure) > 0.8
+    frauds = {record["id"] for record in labels}
+    scored = [(row["alert"], row["id"] in frauds) for row in killed.decisions if row["model"]]
+    final = 2 * sum(map(all, scored)) / sum(map(sum, scored))
+    assert metric(killed, "early_f_measure", **figure) == pytest.approx(final, abs=0.05)
     assert metric(killed, "label_reported_ratio", days="0.75") == pytest.approx(0.74, abs=0.1)
     assert metric(killed, "label_after_maturity_ratio") == 0

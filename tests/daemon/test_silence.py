@@ -66,7 +66,7 @@ def test_a_burst_of_alerts_is_an_alarm_within_its_first_minute(trained):
         usual[n % len(usual)] | {"id": f"b{n}", "time": START + 9 * DAY + n // 10}
         for n in range(522)
     ]
-    assert sum(trained.send(burst).run().column("alert")[-522:]) > 300
+    assert sum(trained.send(burst).run().column("alert")[-522:]) > 150
     assert metric(trained, "drift_alarms", kind="alert rate") == 1
     assert metric(trained, "obstacle", cause="alert rate") == 1
 

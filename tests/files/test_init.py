@@ -25,7 +25,7 @@ def test_the_handbook_stream():
         "entities": {"customer": "CUSTOMER_ID", "terminal": "TERMINAL_ID"},
     }
     assert "'TX_FRAUD_SCENARIO': it gives the label away" in warnings
-    assert (config["window"]["span"], config["training"]["every"]) == ("28d", "7d")
+    assert "window" not in config and config["training"]["every"] == "7d"
 
 
 def test_the_ulb_payments():
