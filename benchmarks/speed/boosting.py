@@ -23,6 +23,7 @@ from streamfraud.training.window import Window
 from streamfraud.trees.forest import Forest
 
 _ROUNDS, _LEAVES, _RATE, _L2, _COLUMNS = 200, 31, 0.05, 4, 1 / 3
+_BAGGED = 34  # As in the default blend.
 _SEEDS = 3
 
 
@@ -74,7 +75,7 @@ def _lines(
     precisions.append([name, *(float(np.mean(values)) for values in found.values())])
 
     boosted, booster = fits[ours][0], fits[peer][0].booster_
-    bagged = HellingerBaggingClassifier(max_features="sqrt", random_state=0).fit(
+    bagged = HellingerBaggingClassifier(_BAGGED, max_features="sqrt", random_state=0).fit(
         table.X, table.fraud
     )
     blend = Forest.blend(bagged._forests[0], boosted._forests[0])  # On the same bins.
@@ -83,7 +84,11 @@ def _lines(
         partial(booster.predict, later.X, num_threads=1),
     )
     yield line(
-        "Score with a blend of those and 100 bagged trees", ours_s, "Its `predict`", peer_s, 2
+        f"Score with a blend of those and {_BAGGED} bagged trees",
+        ours_s,
+        "Its `predict`",
+        peer_s,
+        2,
     )
 
     usual = LGBMClassifier(n_jobs=1, verbose=-1)
