@@ -8,7 +8,8 @@ from streamfraud.drivers.backtest import backtest
 from streamfraud.drivers.reviews import Reviewers
 from streamfraud.engine.engine import Engine
 from streamfraud.events import FRAUD, keyed, label_table
-from streamfraud.intake.intake import Intake, Problems
+from streamfraud.intake.intake import Intake
+from streamfraud.intake.problems import Problems
 from streamfraud.primitives.durations import NEVER
 from streamfraud.scoring.card import Card
 from streamfraud.settings import Settings

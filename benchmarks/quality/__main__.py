@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
-from benchmarks.quality import late, racing, steady
+from benchmarks.quality import fields, late, racing, steady
 
-PARTS = {"racing": racing, "late": late, "steady": steady}
+PARTS = {"racing": racing, "late": late, "steady": steady, "fields": fields}
 
 
 def main(

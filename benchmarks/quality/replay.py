@@ -14,7 +14,8 @@ from streamfraud.drivers.backtest import backtest
 from streamfraud.drivers.reviews import Reviewers
 from streamfraud.engine.engine import Engine
 from streamfraud.events import FRAUD, Rows, Transactions, keyed, label_table
-from streamfraud.intake.intake import Intake, Problems
+from streamfraud.intake.intake import Intake
+from streamfraud.intake.problems import Problems
 from streamfraud.monitoring.early import Estimate
 from streamfraud.primitives.compiled import Array
 from streamfraud.primitives.durations import NEVER

@@ -7,11 +7,21 @@ from typing import Annotated
 import typer
 from threadpoolctl import threadpool_limits
 
-from benchmarks.speed import backtest, boosting, cleaning, daemon, engine, fleet, forests, growth
+from benchmarks.speed import (
+    backtest,
+    boosting,
+    cleaning,
+    daemon,
+    engine,
+    fields,
+    fleet,
+    forests,
+    growth,
+)
 
 PARTS = {
     part.__name__.rpartition(".")[2]: part
-    for part in (forests, boosting, cleaning, engine, backtest, growth, daemon, fleet)
+    for part in (forests, boosting, cleaning, engine, fields, backtest, growth, daemon, fleet)
 }
 
 

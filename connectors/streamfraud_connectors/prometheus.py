@@ -13,6 +13,7 @@ from prometheus_client.utils import floatToGoString
 
 from streamfraud.engine.engine import Engine
 from streamfraud.engine.learner import OBSTACLES, Learner
+from streamfraud.intake.deriving import BAD_VALUES
 from streamfraud.monitoring.drift import SIGNALS, VERDICTS
 from streamfraud.monitoring.early import BOUNDS, COHORTS, MEASURES
 from streamfraud.monitoring.feed import COLLAPSE, SURGE
@@ -29,6 +30,7 @@ _TOTALS = {
     "dead letters": "Records sent to the dead-letter topic",
     "duplicates": "Transactions dropped as repeats",
     "tombstones": "Records with a null value",
+    "skipped": "Records that schema.where left out",
     "labels": "Labels read",
     "labels joined": "Labels joined to their transaction",
     "verdicts": "Analysts' verdicts joined to their transaction",
@@ -40,7 +42,7 @@ _TOTALS = {
 }
 _EARLY_STEPS = 64
 _SUDDEN = (VERDICTS, "alert rate", f"label {COLLAPSE}", f"label {SURGE}")
-_FATES = ("decisions", "dead letters", "duplicates", "tombstones")
+_FATES = ("decisions", "dead letters", "duplicates", "tombstones", "skipped")
 _TRAININGS = ("passed", "rejected", "skipped", "failed")
 
 
@@ -109,7 +111,7 @@ class Exporter:
         if not self._scoring:
             totals = totals | dict.fromkeys(["decisions", "alerts", "duplicates"], 0)
         self._families = [
-            *_traffic(totals, lag),
+            *_traffic(totals, lag, self._settings),
             *(self._serving(engine.scorer.champion, sizes) if self._scoring else ()),
             *_state(engine),
             *_quality(engine),
@@ -129,7 +131,10 @@ class Exporter:
         horizon: int | None,
     ) -> None:
         self._note_obstacles(totals, champion, {})
-        self._families = [*_traffic(totals, lag), *self._serving(champion, sizes, horizon)]
+        self._families = [
+            *_traffic(totals, lag, self._settings),
+            *self._serving(champion, sizes, horizon),
+        ]
 
     def collect(self) -> list[Metric]:
         vitals = self.vitals
@@ -181,9 +186,13 @@ class Exporter:
         yield _gauge("training_interval_seconds", "The setting training.every", every)
 
 
-def _traffic(totals: dict[str, int], lag: dict[str, int]) -> Iterator[Metric]:
+def _traffic(totals: dict[str, int], lag: dict[str, int], settings: Settings) -> Iterator[Metric]:
     for name, meaning in _TOTALS.items():
         yield _counter(name.replace(" ", "_"), meaning, totals.get(name, 0))
+    fields = settings.fields
+    computed = [*fields.derived, *fields.aliases, *filter(None, [fields.currency])]
+    bad = {name: totals.get(BAD_VALUES + name, 0) for name in computed}
+    yield _counter("bad_values", "Transactions in which this could not be computed", bad, "field")
     yield _gauge("consumer_lag_records", "Records not yet committed", lag, "topic")
 
 

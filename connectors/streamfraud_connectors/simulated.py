@@ -13,7 +13,8 @@ import pyarrow.compute as pc
 
 from streamfraud.engine.ports import Delivery, Offsets, Stream
 from streamfraud.events import TIME, Outcomes, Step, keyed, label_table
-from streamfraud.intake.intake import Intake, Problems
+from streamfraud.intake.intake import Intake
+from streamfraud.intake.problems import Problems
 from streamfraud.primitives.durations import DAY, NEVER, SECOND
 from streamfraud.settings import Settings
 from streamfraud.simulator import CONFIG, START, Simulator

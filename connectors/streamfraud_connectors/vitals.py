@@ -46,13 +46,15 @@ class Vitals:
 
     def scoring(self, totals: Mapping[str, int], has_model: bool) -> dict[str, str]:
         """The obstacles that show in what became of the records."""
-        dropped = totals.get("duplicates", 0) + totals.get("tombstones", 0)
+        dropped = sum(totals.get(fate, 0) for fate in ("duplicates", "tombstones", "skipped"))
         # A worker may hold no partition of the last stage, and so never decide.
         if (kept := totals.get("decisions", 0) + totals.get("passed on", 0)) != self._kept:
             self._kept, self._dropped_by_then = kept, dropped
         found = {} if has_model else {NO_MODEL: "decisions have no score"}
         if dropped - self._dropped_by_then >= _DROPPED_IN_A_ROW:
-            found[ALL_DROPPED] = "every recent record was a repeated id or a tombstone"
+            found[ALL_DROPPED] = (
+                "every recent record was a repeated id, a tombstone, or left out by schema.where"
+            )
         return found
 
     def obstructed(self, obstacles: Mapping[str, str]) -> None:

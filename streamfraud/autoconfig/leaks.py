@@ -6,9 +6,30 @@ import pandas as pd
 from streamfraud.autoconfig.sample import Column
 from streamfraud.primitives.compiled import Array
 from streamfraud.scoring.curve import Curve
+from streamfraud_connectors.files import vocabulary as usual
+from streamfraud_connectors.files.batch import words
 
 _LEAST_FRAUDS = 10
 _TOO_GOOD = 0.95  # An F-measure that no honest column reaches alone.
+
+
+def is_status(column: Column) -> bool:
+    """Of the payment: by its name, or by values such as paid and declined."""
+    if column.words & (usual.BEFORE | usual.DISPUTE | usual.REASON) or column.numbers is not None:
+        return False
+    commonest = set(words(column.spellings[0])) if column.spellings else set()
+    others = column.words & {"account", "customer", "user", "merchant", "avs", "cvc", "cvv"}
+    return not others and bool(
+        column.words & usual.STATUS or (commonest and commonest <= usual.PAID)
+    )
+
+
+def comes_later(column: Column) -> bool:
+    """By its name or its values, whatever the labels are."""
+    if column.words & usual.BEFORE or column.words & {"since", "ago"}:
+        return False
+    named = column.words & (usual.AFTER | usual.REASON) or {"new", "balance"} <= column.words
+    return bool(named) or is_status(column)
 
 
 def gives_away(column: Column, fraud: Array) -> bool:

@@ -1,5 +1,6 @@
 """An even sample of a file, and what each of its columns can be read as."""
 
+import io
 import time
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,28 +11,31 @@ import pyarrow.compute as pc
 
 from streamfraud.errors import UserError
 from streamfraud.events import FRAUD
-from streamfraud.intake.intake import Intake, Problems
+from streamfraud.intake.intake import Intake
+from streamfraud.intake.problems import Problems
 from streamfraud.intake.values import as_numbers, as_text, as_verdicts, is_text
 from streamfraud.primitives.compiled import Array
 from streamfraud.primitives.durations import NEVER
 from streamfraud.settings import Settings
 from streamfraud_connectors.files.batch import words
 from streamfraud_connectors.files.formats import Source
-from streamfraud_connectors.files.history import disguised_dates
-from streamfraud_connectors.files.notation import Notation
+from streamfraud_connectors.files.notation import Notation, disguised_dates
+from streamfraud_connectors.files.rejects import Rejects
 from streamfraud_connectors.files.tables import is_code, stack
 
 _CELLS = 10_000_000
 _MOST_ROWS = 300_000
+_FEW_VALUES = 200
 _UNREAD = 0.05  # The share of odd cells that a column may have and still be of its kind.
 _UNITS = {"ns": 1e17, "us": 1e14, "ms": 1e11}  # As seconds, more would be past the year 5000.
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Column:
     name: str
     values: pa.ChunkedArray
     source: Source
+    keys: dict[str, str]  # The user's own word on the schema's `time_unit` and `timezone`.
 
     @cached_property
     def words(self) -> set[str]:
@@ -58,13 +62,23 @@ class Column:
         return values if unread.sum() <= _UNREAD * self.filled else None
 
     @property
+    def table(self) -> pa.Table:
+        return pa.table({self.name: self.values})
+
+    @property
     def is_measure(self) -> bool:
         return self.numbers is not None and bool(np.any(self.numbers % 1 > 0))
 
-    @property
-    def is_card_number(self) -> bool:
-        matches = pc.match_substring_regex(self.text, r"^[2-6]\d{3}([ -]?\d){9,15}$")
-        return bool(matches.true_count > self.filled / 2)
+    @cached_property
+    def spellings(self) -> list[str]:
+        """Its values in lower case, the commonest first. Nothing, if it has many."""
+        if self.distinct > _FEW_VALUES:
+            return []
+        values, counts = pc.value_counts(pc.utf8_lower(self.text.drop_null())).flatten()
+        return list(values.take(np.argsort(-counts.to_numpy(), stable=True)).to_pylist())
+
+    def mostly(self, pattern: str, share: float = 0.5) -> bool:
+        return bool(pc.match_substring_regex(self.text, pattern).true_count > self.filled * share)
 
     @cached_property
     def frauds(self) -> Array | None:
@@ -81,8 +95,7 @@ class Column:
             return bool(
                 pa.types.is_date(self.values.type) or pa.types.is_timestamp(self.values.type)
             )
-        dates = pc.match_substring_regex(self.text, r"\d[-/. ]\w+[-/. ]\d\d|\d, \d{4}|\dT\d")
-        return bool(dates.true_count > self.filled / 2 and self.numbers is None)
+        return self.mostly(r"\d[-/. ]\w+[-/. ]\d\d|\d, \d{4}|\dT\d") and self.numbers is None
 
     @cached_property
     def time_keys(self) -> dict[str, str]:
@@ -93,30 +106,40 @@ class Column:
         unit = next(
             (unit for unit, bound in _UNITS.items() if np.nanmedian(self.numbers) > bound), "s"
         )
+        if "time_unit" in self.keys:
+            return {"time_unit": self.keys["time_unit"]}
         return dict([disguised_dates(least, most) or ("time_unit", unit)])
 
-    @cached_property
+    @property
     def times(self) -> Array | None:
+        """If most rows have one."""
+        return self.dates if np.mean(self.dates != NEVER) > 0.5 else None
+
+    @cached_property
+    def dates(self) -> Array:
         """NEVER where a row has none."""
-        schema = {"time": "time", "amount": "amount", **self.time_keys}
+        schema = {"time": "time", "amount": "amount", **self.keys, **self.time_keys}
         intake, problems = Intake(Settings.parse({"schema": schema})), Problems()
         times = intake.times(
             self._plain([self.name], [self.name]), "", time.time_ns() // 1000, problems
         )
         times[list(problems)] = NEVER
-        return times if np.mean(times != NEVER) > 0.5 else None
+        return times
 
     def _plain(self, numbers: list[str], times: list[str]) -> pa.ChunkedArray:
-        notation, table = Notation(self.source, numbers, times), pa.table({self.name: self.values})
+        notation, table = Notation(self.source, numbers, times), self.table
         notation.observe(table)
         return notation.rewrite(table)[self.name]
 
 
-def sample(source: Source) -> tuple[list[Column], int]:
+def sample(source: Source, keys: dict[str, str]) -> tuple[list[Column], int]:
     """The columns of every nth row, and n."""
     names, stride, seen = source.names(), 1, 0
     parts: list[tuple[Array, pa.Table]] = []
+    rejects = Rejects(io.StringIO())
     for batch in source.read(names):
+        if not seen:
+            rejects.add(batch)
         table = batch.table.filter(batch.problems.spared(len(batch.table)))
         at, seen = seen + np.arange(len(table)), seen + len(table)
         parts.append((at[at % stride == 0], table.filter(at % stride == 0)))
@@ -124,6 +147,6 @@ def sample(source: Source) -> tuple[list[Column], int]:
             stride *= 2
             parts = [(at[at % stride == 0], part.filter(at % stride == 0)) for at, part in parts]
     if not seen:
-        raise UserError(f"{source.path} has no usable row below its header")
+        raise UserError(f"{source.path} has no usable row below its header{rejects.commonest()}")
     table = stack([part for _, part in parts])
-    return [Column(name, table[name], source) for name in names], stride
+    return [Column(name, table[name], source, keys) for name in names], stride

@@ -68,6 +68,8 @@ def print_summary(summary: dict[str, Any], settings: Settings) -> None:
     results.print(
         f"{summary['transactions']:,} transactions, {summary['duplicates']:,} duplicates,"
         f" {summary['rejected']:,} rejected"
+        + f", {summary['skipped']:,} left out by schema.where"
+        * bool(summary["skipped"])
     )
     for reason, count in summary["rejections"].items():
         results.print(f"  {count:,} rejected: {reason}")
@@ -82,8 +84,11 @@ def print_summary(summary: dict[str, Any], settings: Settings) -> None:
         return
     results.print(
         f"Of {summary['evaluated']:,} scored and settled, {summary['frauds']:,} were fraud."
-        f" {summary['alerts']:,} alerts caught {summary['caught']:,}.\n"
+        f" {summary['alerts']:,} alerts caught {summary['caught']:,}."
     )
+    if delay := summary["assumed_delay"]:
+        results.print(f"This assumes that a fraud is reported after {delay} (labels.delay).")
+    results.print()
     sides = {"streamfraud": summary} | {k: summary[k] for k in ["incumbent"] if k in summary}
     print_table(
         ["", *sides],

@@ -3,14 +3,11 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-import numpy as np
-
+from streamfraud.cli import outlook
 from streamfraud.cli.logs import start_logging
 from streamfraud.cli.terminal import print_json, print_table, results, spell
 from streamfraud.engine.ports import StreamError
 from streamfraud.errors import UserError
-from streamfraud.features.layout import Layout
-from streamfraud.monitoring.fields import usual_gaps
 from streamfraud.settings import Settings
 from streamfraud_connectors.config import Secrets, read_settings
 from streamfraud_connectors.kafka.clients import Clients
@@ -18,7 +15,8 @@ from streamfraud_connectors.kafka.fleet.manifest import read_fleet_manifest
 from streamfraud_connectors.kafka.fleet.topics import is_present
 from streamfraud_connectors.kafka.survey import Finding, survey
 from streamfraud_connectors.kafka.topics import Limits
-from streamfraud_connectors.workspace.folder import check_compatible
+from streamfraud_connectors.workspace.folder import Workspace, check_compatible
+from streamfraud_connectors.workspace.manifest import has_manifest
 from streamfraud_connectors.workspace.models import ModelFolder
 
 _LEAST_MESSAGE_BYTES = 2048  # A decision with its reasons, or a dead letter's headers.
@@ -35,14 +33,21 @@ def check(config: Path, sample: int, as_json: bool) -> None:
         raise UserError(str(error)) from None
     problems = [problem for finding in findings if (problem := _problem(finding))] + (fleet or [])
     warnings = [warning for finding in findings for warning in _warnings(finding)]
+    path, changes = Path(settings.workspace.path), []
     try:
-        check_compatible(Path(settings.workspace.path), settings, secret)
-        warnings += _gap_warnings(findings[0], settings)
+        settings = check_compatible(path, settings, secret)
+        if champion := ModelFolder(path / "models").champion():
+            grave, slight = outlook.gaps(findings[0], settings, champion)
+            problems, warnings = problems + grave, warnings + slight
+        if has_manifest(path):
+            changes = [*outlook.changes(Workspace(path).settings, settings, champion)]
     except UserError as error:
         problems.append(str(error))
 
     if as_json:
-        print_json({"topics": findings, "warnings": warnings, "problems": problems})
+        print_json(
+            {"topics": findings, "warnings": warnings, "problems": problems, "changes": changes}
+        )
     else:
         results.print(f"Connected to Kafka by {settings.kafka.security_protocol}.\n")
         print_table(
@@ -54,6 +59,8 @@ def check(config: Path, sample: int, as_json: bool) -> None:
         )
         if fleet == []:
             results.print("\nThe fleet's own topics are as they should be.")
+        if changes:
+            results.print("\n  ".join(["\nThis config differs from the workspace's.", *changes]))
         results.print("".join(f"\nWarning: {spell(line)}" for line in warnings) or "\nNo warning.")
     if problems:
         raise UserError("\n".join(problems))
@@ -86,11 +93,19 @@ def _problem(finding: Finding) -> str | None:
     if 0 < finding.rejected == finding.sampled - finding.tombstones:
         cause = finding.rejections[0].reason
         return f"every record sampled from {finding.topic} would be rejected: {cause}"
+    if 0 < finding.skipped == finding.sampled - finding.tombstones - finding.rejected:
+        return (
+            f"schema.where leaves out every record sampled from {finding.topic}; null is not true"
+        )
     return None
 
 
 def _topic_warnings(finding: Finding) -> Iterator[str]:
     topic, limits = finding.topic, finding.limits
+    if finding.empty:
+        yield f"{finding.empty:,} of {topic} have only an id and a time"
+    for name, count in finding.bad.items():
+        yield f"{count:,} of {topic} have a bad value in {name}, which leaves a field missing"
     if finding.held_back:
         yield f"{finding.held_back:,} records of {topic} wait behind a producer's open transaction"
     if finding.role == "dead_letters" and limits.message_bytes < Limits().message_bytes:
@@ -99,19 +114,6 @@ def _topic_warnings(finding: Finding) -> Iterator[str]:
         yield f"{topic} is compacted, so dead letters are keyed by their origin"
     if finding.role in ("transactions", "labels") and limits.compacted:
         yield f"{topic} is compacted, so Kafka may drop records before they are read"
-
-
-def _gap_warnings(finding: Finding, settings: Settings) -> Iterator[str]:
-    """Of the transactions, against the champion's training rows if there is one."""
-    if finding.empty:
-        yield f"{finding.empty:,} of {finding.topic} have only an id and a time"
-    if champion := ModelFolder(Path(settings.workspace.path, "models")).champion():
-        layout = Layout(settings)
-        for name, usual in zip(layout.fields, usual_gaps(champion.reference, layout), strict=True):
-            if (share := finding.missing.get(name, 0)) > usual + settings.drift.missing:
-                yield f"{share:.0%} of {finding.topic} lack {name}, against {usual:.0%} in training"
-        if gone := set(np.take(champion.card.features, champion.columns)) - set(layout.names):
-            yield f"the champion uses {len(gone)} features that this config does not give"
 
 
 def _warnings(finding: Finding) -> list[str]:

@@ -19,7 +19,7 @@ def replay(file: Path, config: Path, rate: float | None, labels: Path | None) ->
     start_logging()
     settings, sent, labelled = read_settings(config), 0, 0
     clients = Clients(settings.kafka, Secrets())
-    with open_history(file, settings, labels) as history, progress_bar() as bar:
+    with open_history(file, settings, labels, sending=True) as history, progress_bar() as bar:
         task = bar.add_task("Replay", total=history.rows)
         chunks, folder = history.chunks, Path(settings.workspace.path)
         if not settings.fields.id and has_manifest(folder):

@@ -6,7 +6,8 @@ import pyarrow as pa
 from streamfraud.engine.engine import Engine
 from streamfraud.events import Step
 from streamfraud.features.profile import Profile
-from streamfraud.intake.intake import Intake, Problems
+from streamfraud.intake.intake import Intake
+from streamfraud.intake.problems import Problems
 from streamfraud.ledger.segments import SegmentStore
 from streamfraud.scoring.card import Budget
 from streamfraud.scoring.pacing import Pace
@@ -19,7 +20,7 @@ from streamfraud.trees.growing import ANY_CODE
 def warm_up(settings: Settings, store: SegmentStore) -> None:
     """Nothing is put in the store."""
     intake = Intake(settings)
-    raw = pa.table({name: ["1", "2"] for name in intake.columns})
+    raw = pa.table({name: ["1", "2"] for name in intake.inputs})
     transactions = intake.transactions(intake.clean(raw, 0, Problems()))
     Engine(settings, store).step(Step(transactions, 0))
     X = np.eye(2, dtype=np.float32)

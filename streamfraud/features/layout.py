@@ -12,20 +12,19 @@ class Layout:
     """Columns come in the order fields, calendar, entities, nominal histories, nominal fields."""
 
     def __init__(self, settings: Settings) -> None:
-        fields, longest = settings.fields, spell_duration(settings.features.spans[-1])
+        fields, usual = settings.fields, spell_duration(settings.features.usual)
         self.names: list[str] = []
         self.inputs = self._add(fields.numbers)
         self.hour, self.weekday = self._add(["hour of day", "day of week"])
         entities = [entity_feature_names(settings, at) for at in range(len(fields.entities))]
         self.histories = self._add([name for names in entities for name in names if name])
-        self.shares = self._add([f"{f}: share of traffic in {longest}" for f in fields.categorical])
-        self.rates = self._add([f"{f}: known-fraud rate in {longest}" for f in fields.categorical])
+        self.shares = self._add([f"{f}: share of traffic in {usual}" for f in fields.categorical])
+        self.rates = self._add([f"{f}: known-fraud rate in {usual}" for f in fields.categorical])
         self.nominals = self._add(list(fields.categorical))
         # A record's numbers, then its keys. A witness is a feature that goes missing with it.
-        self.fields = [*fields.numbers, *fields.entities.values(), *fields.categorical]
-        counts = [
-            self.names.index(f"{name}: transactions in {longest}") for name in fields.entities
-        ]
+        keys = map(" + ".join, fields.entity_fields.values())
+        self.fields = [*fields.numbers, *keys, *fields.categorical]
+        counts = [self.names.index(f"{name}: transactions in {usual}") for name in fields.entities]
         self.witnesses = [*self.inputs, *counts, *self.nominals]
         name, uses = Counter(self.names).most_common(1)[0]
         if uses > 1:
@@ -34,3 +33,16 @@ class Layout:
     def _add(self, names: list[str]) -> list[int]:
         self.names += names
         return list(range(len(self.names) - len(names), len(self.names)))
+
+
+def features_of(settings: Settings, field: str) -> set[str]:
+    """Those that would go if this field did."""
+    fields = settings.fields
+    rest = {
+        "amount": None if fields.amount == field else fields.amount,
+        "numeric": tuple(name for name in fields.numeric if name != field),
+        "categorical": tuple(name for name in fields.categorical if name != field),
+        "entities": {n: parts for n, parts in fields.entity_fields.items() if field not in parts},
+    }
+    without = settings.model_copy(update={"fields": fields.model_copy(update=rest)})
+    return set(Layout(settings).names) - set(Layout(without).names)

@@ -47,9 +47,15 @@ def _tick(time: int, width: int) -> int:
 
 
 @inner
+def _expiry(widths: Array) -> int:
+    """The last span is that of usual behaviour. The others rise, and may outgrow it."""
+    return int(IDLE_SPANS * BUCKETS * max(widths[-1], widths[max(len(widths) - 2, 0)]))
+
+
+@inner
 def _touch(counts: Array, sums: Array, marks: Array, widths: Array, time: int, clock: int) -> None:
     """Bring one key up to `time`, emptying the buckets that have left their span."""
-    if clock - marks[TOUCHED] > IDLE_SPANS * BUCKETS * widths[-1] or marks[TOUCHED] == NEVER:
+    if clock - marks[TOUCHED] > _expiry(widths) or marks[TOUCHED] == NEVER:
         for mark in range(len(marks)):
             marks[mark] = NEVER
     marks[TOUCHED] = max(marks[TOUCHED], clock, time)
@@ -160,7 +166,7 @@ def _meet(
     counts: Array, latest: int, widths: Array, kind: int, pair: Array, time: int, clock: int
 ) -> int:
     """Count a partner in the bucket of the last meeting only. Returns the meeting before this."""
-    expired = clock - pair[TOUCHED] > IDLE_SPANS * BUCKETS * widths[-1]
+    expired = clock - pair[TOUCHED] > _expiry(widths)
     last = NEVER if expired else pair[LATEST]
     pair[TOUCHED], pair[LATEST] = max(pair[TOUCHED], clock, time), max(last, time)
     for span in range(len(counts) if time > last else 0):
@@ -271,3 +277,39 @@ def roll_values(
                 counts[0, COUNT, at] += 1
             for kind in range(3):
                 out[i, kind] = _total(counts, 0, kind)
+
+
+@lean_kernel
+def roll_numbers(
+    all_counts: Array,
+    all_sums: Array,
+    all_marks: Array,
+    lasts: Array,
+    widths: Array,
+    slots: Array,
+    times: Array,
+    clocks: Array,
+    values: Array,
+    out: Array,
+) -> None:
+    """Fill `out` with each value over its key's mean, its z-score, and its change from the last."""
+    for i in range(len(slots)):
+        value = np.float64(values[i])
+        if slots[i] < 0 or np.isnan(value):
+            continue
+        counts, sums, marks = all_counts[slots[i]], all_sums[slots[i]], all_marks[slots[i]]
+        _touch(counts, sums, marks, widths, times[i], clocks[i])
+        count = _total(counts, 0, COUNT)
+        mean = _ratio(_total(sums, 0, AMOUNT), count)
+        variance = _ratio(_total(sums, 0, SQUARES), count) - mean * mean
+        # A latitude varies by a far smaller share of itself than an amount does.
+        deviation = np.sqrt(max(variance, 1e-10 * mean * mean)) if count > 1 else 0.0
+        out[i, 0], out[i, 1] = _ratio(value, mean), _ratio(value - mean, deviation)
+        if marks[LAST_SEEN] != NEVER:
+            out[i, 2] = value - lasts[slots[i]]
+        marks[LAST_SEEN], lasts[slots[i]] = times[i], value
+        at = _bucket(marks[LATEST], widths[0], times[i])
+        if at >= 0:
+            counts[0, COUNT, at] += 1
+            sums[0, AMOUNT, at] += value
+            sums[0, SQUARES, at] += value * value

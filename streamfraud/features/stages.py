@@ -36,24 +36,46 @@ def _rings(type: str, spans: Sequence[int], kinds: list[str]) -> Column:
     return Column(type, [list(map(spell_duration, spans)), kinds, list(map(str, range(BUCKETS)))])
 
 
+def _spans(settings: Settings) -> list[int]:
+    """That of usual behaviour comes last."""
+    usual = settings.features.usual
+    return [*(span for span in settings.features.spans if span != usual), usual]
+
+
+def _followed(settings: Settings, column: int) -> tuple[dict[str, int], dict[str, int]]:
+    """An entity's partners with their places among the keys, and its numbers with theirs."""
+    fields, entities = settings.fields, list(settings.fields.entities)
+    named = settings.features.history.get(entities[column], ())
+    partners = {name: at for at, name in enumerate(entities) if at != column}
+    for at, name in enumerate(fields.categorical, len(entities)):
+        partners |= {name: at} if name in named and name not in partners else {}
+    numbers = {name: at for at, name in enumerate(fields.numbers) if name in named}
+    numbers.pop(fields.amount or "", None)  # It has its history anyway.
+    return partners, numbers
+
+
 class EntityStage:
     """The history of one kind of entity, such as cards, and of whom each has dealt with."""
 
     def __init__(self, settings: Settings, column: int) -> None:
-        entities, spans = list(settings.fields.entities), settings.features.spans
+        entity, spans = list(settings.fields.entities)[column], _spans(settings)
         self._column, self._priced = column, settings.fields.amount is not None
-        self._others = [other for other in range(len(entities)) if other != column]
-        self._widths = np.array(spans) // BUCKETS
+        partners, numbers = _followed(settings, column)
+        self._others, self._widths = list(partners.values()), np.array(spans) // BUCKETS
         names = entity_feature_names(settings, column)
         self._kept, self._width = np.flatnonzero([bool(name) for name in names]), len(names)
-        expiry, limit = IDLE_SPANS * spans[-1], settings.limits.entities
-        partners = [entities[other] for other in self._others]
+        expiry, limit = IDLE_SPANS * max(spans), settings.limits.entities
         # A busy key's counts, and its sums sooner still, would stop rising in float32.
         counts = _rings("i4", spans, [*rolling.COUNTS, *(f"distinct {name}" for name in partners)])
         sums = _rings("f8", spans, rolling.SUMS)
         self._own = KeyedState(len(rolling.MARKS), expiry, limit, counts=counts, sums=sums)
-        self._pairs = PairState(partners, expiry, 4 * limit)
-        self.tables = {entities[column]: self._own, f"{entities[column]} pairs": self._pairs}
+        self._pairs = PairState(list(partners), expiry, 4 * limit)
+        self.tables = {entity: self._own, f"{entity} pairs": self._pairs}
+        counts, sums = _rings("i4", spans[-1:], ["values"]), _rings("f8", spans[-1:], rolling.SUMS)
+        self._numbers: dict[int, KeyedState] = {}
+        for name, at in numbers.items():
+            table = KeyedState(3, expiry, limit, counts=counts, sums=sums, last=Column("f4"))
+            self._numbers[at] = self.tables[f"{entity}: {name}"] = table
 
     def roll(self, batch: Batch) -> Array:
         transactions, rows = batch.transactions, len(batch.transactions)
@@ -80,45 +102,64 @@ class EntityStage:
             batch.outcome_lines(),
             out,
         )
+        for left, (at, table) in enumerate(self._numbers.items(), -len(self._numbers)):
+            slots, own = table.slots(keys, batch.watermark_before), np.full((rows, 3), np.nan, "f4")
+            rolling.roll_numbers(
+                table["counts"],
+                table["sums"],
+                table.marks,
+                table["last"],
+                self._widths[-1:],
+                slots,
+                transactions.time,
+                batch.clock,
+                transactions.numbers[:, at].copy(),
+                own,
+            )
+            out[:, 3 * left :][:, :3] = own
         return out[:, self._kept]
 
 
 def entity_feature_names(settings: Settings, column: int) -> list[str | None]:
     """A name for each column of the kernel, and `None` for those that say nothing here."""
-    others, priced = list(settings.fields.entities), settings.fields.amount is not None
-    entity, spans = others.pop(column), [spell_duration(span) for span in settings.features.spans]
-    longest = spans[-1]
+    entity, priced = list(settings.fields.entities)[column], settings.fields.amount is not None
+    others, numbers = _followed(settings, column)
+    spans = {spell_duration(span): span in settings.features.spans for span in _spans(settings)}
+    usual = list(spans)[-1]
     names = [
         ("hours since last transaction", True),
-        (f"known frauds in {longest}", True),
+        (f"known frauds in {usual}", True),
         ("known frauds in a row", True),
         ("hours since its run of frauds began", True),
         ("hours since first known fraud", True),
         ("hours since last known fraud", True),
-        (f"amount / mean in {longest}", priced),
-        (f"amount z-score in {longest}", priced),
+        (f"amount / mean in {usual}", priced),
+        (f"amount z-score in {usual}", priced),
         ("amount / older mean", priced),
         ("hours since last amount spike", priced),
     ]
-    for span in spans:
+    for span, listed in spans.items():
         names += [
             (f"transactions in {span}", True),
-            (f"known-fraud rate in {span}", True),
-            (f"mean amount in {span}", priced),
-            (f"mean amount in {span} / older mean", priced and span != longest),
-            (f"share of amount spikes in {span}", priced),
+            (f"known-fraud rate in {span}", listed),
+            (f"mean amount in {span}", priced and listed),
+            (f"mean amount in {span} / older mean", priced and span != usual),
+            (f"share of amount spikes in {span}", priced and listed),
         ]
     for other in others:
         names += [(f"first time with this {other}", True), (f"hours since this {other}", True)]
-        names += [(f"distinct {other} in {span}", True) for span in spans]
+        names += [(f"distinct {other} in {span}", listed) for span, listed in spans.items()]
+    for number in numbers:
+        kinds = [f"/ mean in {usual}", f"z-score in {usual}", "less the last"]
+        names += [(f"{number} {kind}", True) for kind in kinds]
     return [f"{entity}: {name}" if wanted else None for name, wanted in names]
 
 
 class NominalStage:
-    """Each nominal value's share of the traffic and known-fraud rate, over the longest span."""
+    """Each nominal value's share of the traffic and known-fraud rate, over the usual span."""
 
     def __init__(self, settings: Settings) -> None:
-        span, self._first = settings.features.spans[-1], len(settings.fields.entities)
+        span, self._first = settings.features.usual, len(settings.fields.entities)
         self._widths = np.array([span // BUCKETS])
         expiry, limit = IDLE_SPANS * span, settings.limits.categories
         counts, sums = _rings("i8", [span], rolling.COUNTS[:3]), _rings("f8", [span], [])

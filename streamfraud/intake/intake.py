@@ -3,69 +3,105 @@
 A reason for rejecting a row names the field and never the value, which may be a card number.
 """
 
-from contextlib import suppress
+from collections.abc import Callable, Sequence
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamfraud.events import TIME, UNKNOWN, VOID, Transactions, label_table
+from streamfraud.expressions.terms import Scope
+from streamfraud.intake.deriving import BAD, Deriver, given
+from streamfraud.intake.problems import SKIPPED, Problems
+from streamfraud.intake.times import as_times, has_ambiguous_zone
 from streamfraud.intake.values import as_mask, as_numbers, as_text, as_verdicts, is_review, is_text
 from streamfraud.primitives.compiled import Array
-from streamfraud.primitives.durations import DAY, NEVER, SECOND
-from streamfraud.primitives.hashing import derive_key, hash_ids, hash_text
+from streamfraud.primitives.durations import DAY, NEVER
+from streamfraud.primitives.hashing import combine, derive_key, hash_ids, hash_text
 from streamfraud.settings import Settings
 
-_MICROS = {"s": SECOND, "ms": 1000, "us": 1, "ns": 0.001}
-_EXCEL_EPOCH = 25_569  # 1970-01-01, as a spreadsheet numbers its days.
-_EARLIEST = -70 * 365 * 86_400 * SECOND  # About 1900.
+_EARLIEST = -70 * 365 * DAY  # About 1900.
 _LARGEST = 1e18  # Squares of amounts are summed in float32.
-_HAS_OFFSET = r"[T ]\d[\d:.,]*\s?([zZ]|UTC|GMT|[-+]\d\d(:?\d\d)?)$"
 _ROUNDED = r"^\d(\.\d+)?E\+\d\d$"
 
 
-class Problems(dict[int, str]):
-    """The first thing wrong with each rejected row."""
-
-    def note(self, rows: Array, reason: str) -> None:
-        for row in np.flatnonzero(rows).tolist():
-            self.setdefault(row, reason)
-
-    def spared(self, rows: int) -> Array:
-        keep = np.ones(rows, bool)
-        keep[list(self)] = False
-        return keep
-
-
 class Intake:
-    def __init__(self, settings: Settings, secret: str = "") -> None:
-        self._fields, self._limits = settings.fields, settings.limits
-        self.id = self._fields.id or "id"
-        self.columns = [self.id, self._fields.time, *self._fields.numbers, *self._fields.texts]
+    """A clean table has `columns`, and a record gives `inputs`. A file may have `more` fields."""
+
+    def __init__(self, settings: Settings, secret: str = "", more: Sequence[str] = ()) -> None:
+        self._fields, self._limits = fields, _ = settings.fields, settings.limits
+        self.id = fields.id or "id"
+        self.columns = [self.id, fields.time, *fields.numbers, *fields.texts]
+        self._where = fields.conditions.get("where")
+        wanted = [*self.columns, *filter(None, [fields.currency]), *more]
+        self.deriver = deriver = Deriver(fields, wanted, filter(None, [self._where]))
+        aliases = sorted(name for reads in deriver.aliased.values() for name, _ in reads)
+        ready = [given(fields.time)] * (fields.time in fields.derived)
+        self.inputs = list(dict.fromkeys([*deriver.names, *aliases, *ready]))
+        self._computes = bool(fields.derived or fields.aliases or fields.rates)
         self._spellings = settings.labels.spellings
-        self._hash_keys = {field: derive_key(secret, field) for field in self._fields.texts}
+        self._hash_keys = {field: derive_key(secret, field) for field in fields.texts}
+        cases: list[Callable[[str], str]] = [str, str.lower, str.upper, str.title]
+        spelt = pa.array(
+            [case(word) for word in fields.placeholders for case in cases], pa.string()
+        )
+        self._placeholders = {
+            field: np.unique(np.append(hash_text(spelt, self._hash_keys[field]), np.uint64(0)))
+            for parts in fields.entity_fields.values()
+            for field in parts
+        }
 
     def clean(self, raw: pa.Table, now: int, problems: Problems) -> pa.Table:
         """Give `self.columns` their types, whatever types they came in. No row is dropped yet."""
-        fields = self._fields
+        return self.cleaned(*self.deriver.derive(raw), now, problems)
+
+    def cleaned(
+        self, scope: Scope, bad: dict[str, Array], now: int, problems: Problems
+    ) -> pa.Table:
+        """Where anything is computed, a last column names a field that had a bad value."""
+        fields, raw = self._fields, scope.columns
+        if self._where:
+            problems.note(self._where.run(scope) != 1, SKIPPED)
         time = self.times(raw[fields.time], fields.time, now, problems)
         problems.note(time == NEVER, f"{fields.time} is missing")
-        columns = [self._ids(raw[self.id], self.id, problems), pa.array(time, TIME)]
-        columns += [self.numbers(raw[field], field, problems) for field in fields.numbers]
-        columns += [self._texts(raw[field], field, problems) for field in fields.texts]
-        return pa.table(columns, self.columns)
+        columns = {self.id: self._ids(raw[self.id], self.id, problems)}
+        columns[fields.time] = pa.array(time, TIME)
+        for field in [*fields.numbers, *fields.texts]:
+            read = self.numbers if field in fields.numbers else self._texts
+            own = Problems() if field in fields.derived else problems
+            columns[field] = read(raw[field], field, own)
+            if own and own is not problems:
+                bad[field] = bad[field] | ~own.spared(scope.rows)
+                columns[field] = pc.if_else(own.spared(scope.rows), columns[field], None)
+        if fields.amount and fields.currency:
+            amounts = as_numbers(columns[fields.amount])[0]
+            columns[fields.amount] = pa.array(
+                converted := amounts * self._rates(raw[fields.currency])
+            )
+            bad[fields.currency] = np.isnan(converted) & ~np.isnan(amounts)
+        if self._computes:
+            first = np.argmax([*bad.values(), np.ones(scope.rows, bool)], axis=0)
+            columns[BAD] = pa.array([*bad, None], pa.string()).take(first)
+        return pa.table(columns)
+
+    def is_kept(self, name: str) -> bool:
+        """Whether a clean table has this field of the record as it came, but for its type."""
+        fields = self._fields
+        changed = name in fields.derived or (fields.rates and name == fields.amount)
+        return name in self.columns and not changed
 
     def transactions(self, clean: pa.Table) -> Transactions:
         fields = self._fields
         columns = {name: clean[name].combine_chunks() for name in self.columns}
-        caseless = set(fields.categorical) - set(fields.entities.values())
-        texts = columns | {name: pc.utf8_lower(columns[name]) for name in caseless}
-        hashes = {name: hash_text(texts[name], key) for name, key in self._hash_keys.items()}
-        for name in set(fields.categorical) & set(fields.entities.values()):
-            columns[name] = pa.array(hashes[name], mask=hashes[name] == 0).cast(pa.string())
+        parts = {name: self._entity_part(columns[name], name) for name in self._placeholders}
+        keys = [combine([parts[name] for name in names]) for names in fields.entity_fields.values()]
+        for name in fields.categorical:
+            if name in fields.hidden:
+                keys.append(hashes := parts[name])
+                columns[name] = pa.array(hashes, mask=hashes == 0).cast(pa.string())
+            else:
+                keys.append(hash_text(pc.utf8_lower(columns[name]), self._hash_keys[name]))
         numbers = [columns[name].to_numpy(zero_copy_only=False) for name in fields.numbers]
-        keys = [hashes[name] for name in [*fields.entities.values(), *fields.categorical]]
         return Transactions(
             id=columns[self.id],
             key=hash_ids(columns[self.id]),
@@ -103,22 +139,14 @@ class Intake:
 
     def times(self, column: pa.ChunkedArray, field: str, now: int, problems: Problems) -> Array:
         """Microseconds since the epoch, and NEVER where there is no time."""
-        if is_text(column) and not self._fields.time_format:
-            with suppress(pa.ArrowInvalid):  # Arrow is far quicker, but reads all rows or none.
-                column = column.cast(TIME)
-        if column.type == TIME:
-            time = np.copy(column.cast(pa.int64()).fill_null(NEVER).to_numpy())
-        elif pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
-            time = self._from_moments(pd.DatetimeIndex(column.to_pandas()))
-        else:
-            counts, spelt_out = as_numbers(column)
-            time = self._from_counts(counts)
-            if self._fields.time_format:
-                spelt_out |= ~np.isnan(counts)
-            if spelt_out.any():
-                time[spelt_out] = self._from_text(as_text(column).filter(spelt_out))
+        time, unread = as_times(column, self._fields)
+        if unread.any():
             problems.note(
-                spelt_out & (time == NEVER),
+                unread & has_ambiguous_zone(column),
+                f"{field} names a zone that has several meanings; set schema.timezone",
+            )
+            problems.note(
+                unread,
                 f"{field} is not ISO 8601, a number of schema.time_unit, or in schema.time_format",
             )
         problems.note(
@@ -142,30 +170,13 @@ class Intake:
             problems.note(rounded, f"{field} has lost digits to a spreadsheet, as in 4.11E+15")
         return values
 
-    def _from_counts(self, counts: Array) -> Array:
-        if self._fields.time_unit == "excel":  # It keeps only milliseconds, and knows no zone.
-            micros = ((counts.clip(0, 1e5) - _EXCEL_EPOCH) * (DAY / 1000)).round() * 1000
-            return self._from_moments(pd.to_datetime(micros, unit="us"))
-        micros = (counts.clip(-1e30, 1e30) * _MICROS[self._fields.time_unit]).round()
-        return np.where(np.isnan(micros), NEVER, micros.clip(NEVER // 2, -NEVER // 2)).astype("i8")
+    def _entity_part(self, values: pa.Array, field: str) -> Array:
+        hashes, placeholders = hash_text(values, self._hash_keys[field]), self._placeholders[field]
+        return np.asarray(
+            hashes * (placeholders[placeholders.searchsorted(hashes, "right") - 1] != hashes)
+        )
 
-    def _from_text(self, text: pa.Array) -> Array:
-        time = np.full(len(text), NEVER)
-        has_offset = as_mask(pc.match_substring_regex(text, _HAS_OFFSET))
-        has_digit = as_mask(pc.match_substring_regex(text, r"\d"))  # pandas would read "now".
-        for form in filter(None, [self._fields.time_format, "ISO8601"]):
-            if form == "ISO8601":
-                text = pc.replace_substring_regex(text, r" ?(UTC|GMT|z)$", "Z")
-            for aware in (True, False):
-                rows = (time == NEVER) & has_digit & ((has_offset | ("%z" in form)) == aware)
-                if rows.any():
-                    spelt = text.filter(rows).to_numpy(zero_copy_only=False)
-                    moments = pd.to_datetime(spelt, format=form, errors="coerce", utc=True)
-                    time[rows] = self._from_moments(moments if aware else moments.tz_localize(None))
-        return time
-
-    def _from_moments(self, moments: pd.DatetimeIndex) -> Array:
-        if moments.tz is None:  # When clocks go back, the repeated hour reads as its first pass.
-            summer = np.ones(len(moments), bool)
-            moments = moments.tz_localize(self._fields.timezone, summer, "shift_forward")
-        return np.where(moments.isna(), NEVER, moments.as_unit("us").asi8)
+    def _rates(self, currencies: pa.ChunkedArray) -> Array:
+        rates = self._fields.rates
+        at = pc.index_in(pc.utf8_lower(as_text(currencies)), pa.array(map(str.lower, rates)))
+        return np.asarray(np.append([*rates.values()], np.nan)[at.fill_null(-1).to_numpy()])

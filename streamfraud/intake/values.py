@@ -56,7 +56,9 @@ def as_verdicts(column: pa.ChunkedArray, spellings: dict[str, bool]) -> tuple[Ar
 
 
 def is_review(sources: pa.ChunkedArray) -> Array:
-    return as_mask(pc.equal(pc.utf8_lower(as_text(sources)), "review"))
+    return as_mask(
+        pc.match_substring_regex(pc.utf8_normalize(as_text(sources), "NFKC"), r"(?i)^review\.?$")
+    )
 
 
 def as_numbers(column: pa.ChunkedArray) -> tuple[Array, Array]:

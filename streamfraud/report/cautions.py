@@ -11,9 +11,10 @@ def cautions(learner: Learner) -> list[str]:
         for time, signal in learner.drift.incidents
         if signal.startswith("label ")
     ]
-    if fault := learner.obstacles().get(LABEL_FEED):
+    obstacles = learner.obstacles()
+    if fault := obstacles.get(LABEL_FEED):
         found.append(f"The label feed is still at fault: {fault}.")
-    if late := learner.obstacles().get(SHORT_MATURITY):
+    if late := obstacles.get(SHORT_MATURITY):
         found.append(f"{late}.")
     if count := learner.counts["incomplete transactions"]:
         found.append(f"{count:,} transactions lacked all fields, or one that training always had.")

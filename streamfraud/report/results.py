@@ -16,7 +16,10 @@ from streamfraud.drivers.backtest import backtest
 from streamfraud.engine.engine import Engine
 from streamfraud.errors import UntrainableError
 from streamfraud.events import DECISION
+from streamfraud.intake.deriving import bad_values
 from streamfraud.intake.intake import Intake
+from streamfraud.intake.problems import SKIPPED
+from streamfraud.primitives.durations import spell_duration
 from streamfraud.report.settled import Settled
 from streamfraud.report.summary import summarise, watched
 from streamfraud.report.truth import Truth
@@ -51,6 +54,7 @@ def run_backtest(
         run = _replay(truth, Intake(settings, secret), workspace, watch)
         pa.default_memory_pool().release_unused()
         settled = Settled.of(truth.judge(out / SCORES))
+        delay = settings.labels.delay
         summary = {
             "transactions": run.counts["decisions"],
             "duplicates": run.counts["duplicates"],
@@ -59,6 +63,11 @@ def run_backtest(
             "labels_joined": run.counts["labels joined"],
             **summarise(settled, settings, run.cards, workspace.models.champion()),
             **run.watched,
+            "skipped": history.counts[SKIPPED],
+            "declined_before": history.counts["declined"],
+            "bad_values": bad_values(history.counts),
+            "assumed_delay": spell_duration(delay) if history.counts["undated"] else None,
+            "warnings": history.warnings + run.watched["warnings"],
         }
         with atomic(out / SUMMARY) as file:
             file.write(msgspec.json.format(msgspec.json.encode(summary)) + b"\n")

@@ -14,7 +14,7 @@ from streamfraud.events import DECISION, FRAUD, LEGITIMATE
 from streamfraud.ledger.ledger import Ledger
 from streamfraud.primitives.compiled import Array
 from streamfraud.primitives.durations import NEVER, spell_time
-from streamfraud.settings.data import Schema
+from streamfraud.settings.schema import Schema
 
 _TOP_ALERTS = 10
 LIVE_ROWS = 3_000_000  # A live ledger can hold hundreds of millions.

@@ -18,7 +18,8 @@ from streamfraud.primitives.hashing import as_row_numbers, hash_ids
 from streamfraud.primitives.records import records
 from streamfraud.report.settled import Judged, card_keys
 from streamfraud.settings import Settings
-from streamfraud_connectors.files.history import INCUMBENT, History
+from streamfraud_connectors.files.cleaning import INCUMBENT
+from streamfraud_connectors.files.history import History
 
 
 class _LastWords:

@@ -7,10 +7,11 @@ from pydantic import Field, ValidationError, model_validator
 
 from streamfraud.errors import UserError
 from streamfraud.primitives.durations import DAY
-from streamfraud.settings.data import Features, Files, Labels, Schema
+from streamfraud.settings.data import Features, Files, Labels
 from streamfraud.settings.learning import Alerts, Drift, Race, Training, Window
 from streamfraud.settings.running import Fleet, Kafka, Ledger, Limits, Metrics, Workspace
-from streamfraud.settings.section import Section
+from streamfraud.settings.schema import Schema
+from streamfraud.settings.section import Section, suggest
 
 
 class Settings(Section):
@@ -69,6 +70,13 @@ class Settings(Section):
     def _consistent(self) -> Self:
         if self.retention < self.reach:
             raise ValueError("ledger.retention must cover window.span plus labels.maturity")
+        fields = self.fields
+        for entity, names in self.features.history.items():
+            if entity not in fields.entities:
+                advice = suggest(entity, list(fields.entities))
+                raise ValueError(f"features.history: {entity!r} is no entity; {advice}")
+            for name in set(names) - {*fields.numeric, *fields.categorical} - {fields.amount}:
+                raise ValueError(f"features.history: {name!r} is not numeric or categorical")
         prices = self.alerts.policy == "cost" or self.race.metric == "savings"
         if prices and not (self.fields.amount and self.alerts.review_cost):
             raise ValueError("counting money needs schema.amount and alerts.review_cost")

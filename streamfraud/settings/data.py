@@ -1,8 +1,6 @@
-"""The sections that say what the user's records and labels mean."""
+"""The sections that say how files were saved, which features to keep, and what labels mean."""
 
-import re
-from typing import Any, Literal, Self
-from zoneinfo import available_timezones
+from typing import Annotated, Any, Literal
 
 from pydantic import (
     Field,
@@ -11,72 +9,7 @@ from pydantic import (
 )
 
 from streamfraud.primitives.durations import DAY, SECOND
-from streamfraud.settings.section import Duration, Moment, Name, Pause, Section, suggest
-
-_TIME_CODES = set("aAbBdfHIjmMpSyYz")
-
-
-class Schema(Section):
-    id: Name | None = None
-    time: Name
-    time_unit: Literal["s", "ms", "us", "ns", "excel"] = "s"
-    time_format: Name | None = None
-    timezone: str = "UTC"
-    amount: Name | None = None
-    label: Name | None = None
-    label_time: Name | None = None
-    incumbent: Name | None = None
-    numeric: tuple[Name, ...] = Field((), max_length=1000)
-    categorical: tuple[Name, ...] = Field((), max_length=200)
-    entities: dict[Name, Name] = Field({}, max_length=8)
-
-    @property
-    def numbers(self) -> list[str]:
-        """The numeric fields, the amount first."""
-        return list(dict.fromkeys(filter(None, [self.amount, *self.numeric])))
-
-    @property
-    def texts(self) -> list[str]:
-        return list(dict.fromkeys([*self.entities.values(), *self.categorical]))
-
-    @property
-    def key_names(self) -> list[str]:
-        """A name for each of a transaction's keys: its entities', then its categories'."""
-        return [*(f"entity {n}" for n in self.entities), *(f"field {n}" for n in self.categorical)]
-
-    @field_validator("timezone")
-    @classmethod
-    def _known_zone(cls, zone: str) -> str:
-        if zone != "UTC" and zone not in available_timezones():
-            raise ValueError(f"unknown time zone; {suggest(zone, sorted(available_timezones()))}")
-        return zone
-
-    @field_validator("time_format")
-    @classmethod
-    def _strptime(cls, form: str | None) -> str | None:
-        codes = re.findall(r"%(.?)", (form or "%Y").replace("%%", ""))
-        if not {"Y", "y"} & set(codes) or sorted(codes) != sorted(set(codes) & _TIME_CODES):
-            raise ValueError('write it in strptime\'s codes, each once, like "%d/%m/%Y %H:%M:%S"')
-        return form
-
-    @model_validator(mode="after")
-    def _learnable(self) -> Self:
-        features = [*self.numbers, *self.texts]
-        if not features:
-            raise ValueError("nothing to learn from: set amount, numeric, categorical or entities")
-        if self.id == self.time:
-            raise ValueError(f"{self.time!r} cannot be both the id and the time")
-        if self.label in features:
-            raise ValueError(f"{self.label!r} is the label, so it cannot be a feature")
-        if self.label_time and self.label_time in [self.id, self.time, self.label, *features]:
-            raise ValueError(f"{self.label_time!r} dates the label, so it can have no other role")
-        if len(set(self.categorical)) < len(self.categorical):
-            raise ValueError("categorical names a field twice")
-        for field in set(self.numbers) & set(self.texts):
-            raise ValueError(f"{field!r} cannot be both a number and a category or an entity")
-        for field in {self.id or "id", self.time} & set(features):
-            raise ValueError(f"{field!r} is the id or the time, so it cannot be a feature")
-        return self
+from streamfraud.settings.section import Duration, Moment, Name, Pause, Section
 
 
 class Files(Section):
@@ -85,6 +18,7 @@ class Files(Section):
     dates: Literal["day-first", "month-first", "year-first"] | None = None
     decimal: Literal[".", ","] | None = None
     encoding: Name | None = None
+    sheet: Name | None = None
 
     @field_validator("encoding")
     @classmethod
@@ -97,7 +31,14 @@ class Files(Section):
 
 
 class Features(Section):
-    spans: tuple[Duration, ...] = Field((DAY, 7 * DAY, 30 * DAY), min_length=1, max_length=6)
+    spans: tuple[Duration, ...] = Field((DAY, 7 * DAY, 30 * DAY), min_length=1, max_length=8)
+    baseline: Annotated[Duration, Field(ge=SECOND)] | None = None
+    history: dict[Name, Annotated[tuple[Name, ...], Field(max_length=16)]] = Field({})
+
+    @property
+    def usual(self) -> int:
+        """The span over which an entity's usual behaviour is taken."""
+        return self.baseline or self.spans[-1]
 
     @field_validator("spans")
     @classmethod

@@ -14,7 +14,7 @@ from streamfraud.ledger.outcomes import is_reported_fraud
 from streamfraud.primitives.compiled import Array
 from streamfraud.training.window import Knowledge, Window, learning_weight
 
-_COVERED = 0.9  # In fewer of the rows, a feature's absence would tell the trees their date.
+COVERED = 0.9  # In fewer of the rows, a feature's absence would tell the trees their date.
 _SUSPICIOUS = 0.01  # A legitimate row with this score is twice as likely to be kept.
 _WORTHS = 2 ** (np.arange(-80, 81) / 4)
 
@@ -136,7 +136,7 @@ def _read(
                 | {"weight": 1 / chance[at], "served": table["score"].to_numpy()}
             )
     whole: dict[str, Any] = {name: np.concatenate([p[name] for p in parts]) for name in parts[0]}
-    new = frozenset(name for name in layout.names if served[name] < _COVERED * len(whole["time"]))
+    new = frozenset(name for name in layout.names if served[name] < COVERED * len(whole["time"]))
     window = Window(Rows.join(features), **whole, new=new, knowledge=knowledge)
     in_order = np.all(np.diff(window.time) >= 0)
     return window if in_order else window.take(np.argsort(window.time, stable=True))

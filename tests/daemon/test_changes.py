@@ -32,7 +32,20 @@ def features(rig):
     return pd.DataFrame([row["features"] for row in rig.decisions[-500:]])
 
 
-@pytest.mark.parametrize("change", [WIDER, {"schema": {"entities": {"card": "card"}}}])
+@pytest.mark.parametrize(
+    "change",
+    [
+        WIDER,
+        {"schema": {"entities": {"card": "card"}}},
+        {"features": {"spans": ["1d"]}},
+        {
+            "features": {
+                "spans": ["1d", "1000d", "2000d"],
+                "history": {"card": ["channel", "amount"]},
+            }
+        },
+    ],
+)
 def test_the_features_that_stay_go_on_as_if_nothing_had_changed(trained, change, tmp_path):
     unchanged = send(Rig(tmp_path / "unchanged").send_days(0, 8), 8, 9).run()
     trained.run(killed=True).settings = payments.settings(**change)

@@ -7,7 +7,7 @@ import time
 import numpy as np
 import pytest
 
-from streamfraud.cli.check import _gap_warnings
+from streamfraud.cli.check import _warnings
 from streamfraud.drivers.leaps import LeapGuard
 from streamfraud.events import FRAUD, LEGITIMATE, UNKNOWN
 from streamfraud.training.job import Job
@@ -126,10 +126,6 @@ def test_a_training_that_gets_nowhere_is_killed_and_the_next_is_not_starved(
         assert until(spawned.result, "a model").card.id == 99
 
 
-def test_check_warns_of_empty_payments_and_of_a_field_that_training_always_had(trained):
-    settings = payments.settings(workspace={"path": str(trained.path)})
-    finding = Finding("transactions", "payments", 1, missing={"amount": 0.5, "card": 0.1}, empty=3)
-    assert list(_gap_warnings(finding, settings)) == [
-        "3 of payments have only an id and a time",
-        "50% of payments lack amount, against 0% in training",
-    ]
+def test_check_warns_of_empty_payments():
+    finding = Finding("transactions", "payments", 1, empty=3)
+    assert _warnings(finding) == ["3 of payments have only an id and a time"]

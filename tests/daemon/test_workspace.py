@@ -139,7 +139,7 @@ def test_records_that_retention_took_unread_stop_it(rig):
 @pytest.mark.parametrize(
     ("change", "named"),
     [
-        ({"features": {"spans": ["2d"]}}, "features.spans"),
+        ({"features": {"baseline": "2d"}}, "features.baseline"),
         ({"schema": {"entities": {"card": "terminal"}}}, "schema.entities.card"),
         ({"schema": {"timezone": "Europe/Paris"}}, "schema.timezone"),
         ({"secret": "another"}, "STREAMFRAUD_SECRET"),

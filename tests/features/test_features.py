@@ -132,3 +132,14 @@ def test_idle_cards_expire_without_counting_as_evicted(tmp_path):
         feed(engine, new_cards(day, day))
     assert len(engine.scorer.tables["card"]) < 20 * 500
     assert engine.take_counts()["keys evicted"] == 0
+
+
+@pytest.mark.parametrize("batch", [1, 160])
+def test_named_fields_against_a_cards_own_history_equal_plain_pandas(batch, tmp_path):
+    rng = np.random.default_rng(1)
+    frame = stream(160, km_from_home=pd.Series(rng.normal(9, 5, 160)).mask(rng.random(160) < 0.1))
+    features = {"spans": ["2d"], "history": {"card": ["km_from_home", "category"]}}
+    settings = configured(features=features, training={"min_frauds": 10_000})
+    plain = twin.own_history(frame, "card", "km_from_home", "category", 2 * DAY)
+    computed = Run(frame, settings, tmp_path, batch).features[plain.columns]
+    pd.testing.assert_frame_equal(computed, plain, check_dtype=False, rtol=2e-3, atol=1e-4)

@@ -105,3 +105,24 @@ def _entity(own, entity, settings):
             result[f"first time with this {other}"] = float(not remembered)
             result[f"hours since this {other}"] = hours(last, remembered)
     return result
+
+
+def own_history(frame, entity, number, category, span):
+    rows, lines = frame.assign(time=frame["time"].dt.as_unit("us").astype("int64")), []
+    for at, row in rows.iterrows():
+        own, line = rows[:at][rows[entity][:at] == row[entity]], {}
+        values = own.dropna(subset=number)
+        recent, name = (
+            values[number][_within(values["time"], span, row["time"])],
+            spell_duration(span),
+        )
+        line[f"{number} / mean in {name}"] = row[number] / recent.mean()
+        deviation = recent.std(ddof=0) if len(recent) > 1 else np.nan
+        line[f"{number} z-score in {name}"] = (row[number] - recent.mean()) / deviation
+        if row["time"] - values["time"].max() <= 2 * span:
+            line[f"{number} less the last"] = row[number] - values[number].iloc[-1]
+        if pd.notna(row[entity]) and pd.notna(row[category]):
+            last = own["time"][own[category] == row[category]].max()
+            line[f"first time with this {category}"] = float(not row["time"] - last <= 2 * span)
+        lines.append(line)
+    return pd.DataFrame(lines).add_prefix(f"{entity}: ")

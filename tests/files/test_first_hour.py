@@ -20,6 +20,7 @@ HOSTILE = "<img src=x onerror=alert(1)></td><script>alert(2)</script>{{7*7}}$\\x
 @pytest.fixture(scope="module")
 def first_hour(tmp_path_factory):
     folder, rows = tmp_path_factory.mktemp("first-hour"), simulated(30, per_day=600)
+    rows = rows.drop(columns="reported")
     rows = rows.assign(
         id=rows["id"] + HOSTILE,
         category=rows["category"] + HOSTILE,
@@ -61,6 +62,7 @@ def test_the_report_works_offline_and_keeps_hostile_text_as_text(first_hour):
         page.goto((out / "report.html").as_uri())
         assert [event for event in events if not event.startswith("data:")] == [page.url]
         assert page.inner_text("#caught strong") == f"{summary['caught']:,}"
+        assert "7 days" in page.inner_text("header #assumed")
         assert HOSTILE in page.inner_text("#alerts") and page.locator("script").count() == 0
         for section in ["timeline", "precision-recall", "budget", "races", "calibration"]:
             assert page.locator(f"#{section} img").first.evaluate("image => image.naturalWidth") > 0

@@ -35,8 +35,9 @@ def test_the_ulb_payments():
         "Amount",
         "Class",
     ]
-    assert len(config["schema"]["numeric"]) == 28 and not warnings
-    assert (config["window"]["span"], config["labels"]["maturity"]) == ("1d", "1h")
+    assert len(config["schema"]["numeric"]) == 28
+    assert "taken to count seconds" in warnings and "flatters" in warnings
+    assert (config["window"]["span"], config["labels"]["maturity"]) == ("1d", "12h")
 
 
 def test_an_export_with_awkward_columns(tmp_path):
@@ -57,13 +58,14 @@ def test_an_export_with_awkward_columns(tmp_path):
         "time": "time",
         "time_unit": "ms",
         "label": "fraud",
+        "label_time": "reported",
         "amount": "amount",
         "incumbent": "risk_score",
         "numeric": ["km_from_home"],
         "categorical": ['the "channel"\n[x]', "category", "mcc"],
         "entities": {"pan": "Pan", "terminal": "terminal"},
     }
-    assert "'reported'" in warnings and "'status'" in warnings
+    assert "'status'" in warnings
 
 
 def test_a_chargeback_file_sets_the_maturity_and_exposes_a_leak(tmp_path):
@@ -76,7 +78,39 @@ def test_a_chargeback_file_sets_the_maturity_and_exposes_a_leak(tmp_path):
 
 
 def test_without_a_time_it_asks_for_one(tmp_path):
-    (tmp_path / "a.csv").write_text("step,amount,fraud\n1,5,0\n2,6,1\n")
-    with pytest.raises(UserError, match="--time"):
+    (tmp_path / "a.csv").write_text("turn,amount,fraud\n1,5,0\n2,6,1\n")
+    with pytest.raises(UserError, match=r"--time$"):
         inferred(tmp_path / "a.csv")
-    assert inferred(tmp_path / "a.csv", time="STEP")[0]["schema"]["time"] == "step"
+    with pytest.raises(UserError, match="in what unit"):
+        inferred(tmp_path / "a.csv", time="TURN")
+    schema = inferred(tmp_path / "a.csv", time="TURN", time_unit="d")[0]["schema"]
+    assert (schema["time"], schema["time_unit"]) == ("turn", "d")
+
+
+def test_a_processors_export_keeps_people_and_hindsight_out_of_the_features(tmp_path):
+    rows, rng = simulated(45, per_day=100).drop(columns="reported"), np.random.default_rng(0)
+    who = rows["card"].str[1:].astype(int)
+    rows = rows.assign(
+        contact=(who % 5).map("p{}@example.org".format),
+        origin=who.map(lambda n: f"10.0.{n % 250}.{n // 250}"),
+        device_id=who.map("d{}".format),
+        tel=who.map(lambda n: 2_025_550_000 + n),
+        number=who.map(lambda n: f"4111 1111 {n:04d} 1111"),
+        customer_name=who.map("Person {}".format),
+        billing_street=who.map("{} High Street".format),
+        email_domain=rng.choice(["a.org", "b.org"], len(rows)),
+        prior_disputes=rng.integers(3, size=len(rows)),
+        state=rng.choice(["Succeeded", "Card declined"], len(rows), p=[0.9, 0.1]),
+        amount_refunded=0.0,
+    )
+    rows.to_csv(tmp_path / "export.csv", index=False)
+    config, warnings = inferred(tmp_path / "export.csv")
+    schema = config["schema"]
+    assert set(schema["entities"].values()) == {
+        *("card", "terminal", "contact", "origin", "device_id", "tel", "number")
+    }
+    assert schema["categorical"] == ["channel", "category", "email_domain"]
+    assert schema["numeric"] == ["km_from_home", "prior_disputes"]
+    assert schema["declined"] == "lower(state) in ('card declined')" and "'state'" in warnings
+    assert config["labels"]["delay"] == "7d" and "7d is assumed" in warnings
+    assert config["features"]["spans"][:2] == ["5m", "1h"]

@@ -2,6 +2,8 @@
 
 import csv
 import gzip
+import io
+from zipfile import ZipFile
 
 import pandas as pd
 import pyarrow as pa
@@ -56,7 +58,31 @@ def written(frame=ROWS, **options):
 
 
 ZONED = ROWS.assign(paid_at=ROWS["paid_at"].dt.tz_localize("UTC").dt.tz_convert("Asia/Kolkata"))
+
+
+def zipped(**entries):
+    with ZipFile(file := io.BytesIO(), "w") as archive:
+        for name, content in entries.items():
+            archive.writestr(name, content)
+    return file.getvalue()
+
+
+def workbook(**sheets):
+    with pd.ExcelWriter(file := io.BytesIO(), engine="xlsxwriter") as writer:
+        for name, frame in sheets.items():
+            frame.to_excel(writer, sheet_name=name, index=False, startrow=2)
+    return file.getvalue()
+
+
 FORMS = {
+    "workbook.xlsx": workbook(Payments=ROWS, Empty=pd.DataFrame()),
+    "archive.zip": zipped(
+        **{"b/1.csv": written(ROWS[:1]), "2.csv": written(ROWS[1:]), "__MACOSX/a.csv": "\0"}
+    ),
+    "unicode text.csv": written(sep="\t").encode("utf-16"),
+    "big-endian.jsonl": (
+        "\ufeff" + ROWS.to_json(orient="records", lines=True, date_format="iso")
+    ).encode("utf-16-be"),
     "semicolons and decimal commas.csv": written(sep=";", decimal=","),
     "tabs.tsv": written(sep="\t"),
     "windows.csv": "\ufeff" + written(lineterminator="\r\n"),
@@ -138,10 +164,10 @@ def test_rejected_rows_are_listed_with_their_reasons(tmp_path):
     [
         ("a.csv", "", "no usable transaction"),
         ("a.csv", CSV.replace("amount", "amont"), "did you mean 'amont'"),
-        ("a.csv", CSV.encode("utf-16"), "files.encoding"),
+        ("a.csv", (CSV + "é").encode("cp1252"), "files.encoding"),
         ("a.csv.gz", gzip.compress(CSV.encode())[:-20], "cannot be read"),
         ("a.parquet", CSV, "cannot be read"),
-        ("a.xlsx", "", "save it as CSV"),
+        ("a.xlsx", CSV, "cannot be read"),
     ],
     ids=range(6),
 )
@@ -170,7 +196,7 @@ def test_only_real_labels_are_judged_as_dated_too_early(tmp_path, column, report
     declined = "".join(f"{id},,2025-03-11 09:30\n" for id in ("007", "008", "009"))
     labels = saved(tmp_path, f"tx_id,fraud,{column}\n{declined}7,1,{reported} 00:00\n", "l.csv")
     with open_history(saved(tmp_path, CSV), Settings.parse({"schema": SCHEMA}), labels) as history:
-        notes = " ".join(history.chargebacks.notes)
+        notes = " ".join(history.notes + history.warnings)
     assert ("flatters" in notes) == (early and column == "time")
     assert (f"{column!r} is when" in notes) == (column == "time" or not early)
 
@@ -189,3 +215,25 @@ def test_a_label_file_may_say_which_labels_are_verdicts(tmp_path):
     report, verdict = labels
     assert [(row["label"], row["review"]) for row in labels] == [(1, False), (0, True)]
     assert report["time"] - verdict["time"] == 167 * 3600 * 10**6
+
+
+def test_the_folders_of_a_partitioned_table_are_a_column(same, tmp_path):
+    ROWS.to_parquet(tmp_path / "table", partition_cols=["card"])
+    same(read(tmp_path / "table"))
+
+
+def test_of_several_sheets_the_user_names_one(same, tmp_path):
+    file = saved(tmp_path, workbook(Totals=ROWS[["amount"]], Payments=ROWS), "a.xlsx")
+    with pytest.raises(UserError, match=r'files.sheet to "Totals" or "Payments"'):
+        read(file)
+    same(read(file, files={"sheet": "Payments"}))
+
+
+def test_a_card_number_that_a_workbook_has_rounded_is_rejected(tmp_path):
+    file = saved(tmp_path, workbook(A=ROWS.assign(card=[1, 2, 3, 4111111111111111])), "a.xlsx")
+    assert ["lost digits" in reason for _, _, reason in read(file)[2]] == [True]
+
+
+def test_a_label_file_may_have_a_spreadsheets_day_numbers(tmp_path):
+    labels = read(saved(tmp_path, CSV), saved(tmp_path, "tx_id,date\n7,45767\n", "l.csv"))[1]
+    assert pd.Timestamp(labels[0]["time"], unit="us") == pd.Timestamp("2025-04-20")

@@ -6,7 +6,8 @@ import numpy as np
 import pyarrow as pa
 
 from streamfraud.events import VOID, keyed
-from streamfraud.intake.intake import Intake, Problems
+from streamfraud.intake.intake import Intake
+from streamfraud.intake.problems import Problems
 from streamfraud.intake.values import as_mask, as_text
 from streamfraud.primitives.compiled import Array
 from streamfraud.primitives.durations import NEVER

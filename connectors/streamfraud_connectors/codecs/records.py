@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from streamfraud.errors import UserError
 from streamfraud.events import DECISION
-from streamfraud.intake.intake import Problems
+from streamfraud.intake.problems import Problems
 from streamfraud.settings.running import Limits
 
 _SCALAR = str | int | float | bool | None

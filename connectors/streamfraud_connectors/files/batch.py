@@ -9,7 +9,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from streamfraud.errors import UserError
-from streamfraud.intake.intake import Problems
+from streamfraud.intake.problems import Problems
 from streamfraud.primitives.compiled import Array
 from streamfraud.settings.section import suggest
 

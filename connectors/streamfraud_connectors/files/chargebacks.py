@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -10,17 +11,20 @@ import pyarrow.compute as pc
 
 from streamfraud.errors import UserError
 from streamfraud.events import LABELS, LEGITIMATE, UNKNOWN, VOID
-from streamfraud.intake.intake import Intake, Problems
+from streamfraud.intake.intake import Intake
+from streamfraud.intake.problems import Problems
+from streamfraud.intake.times import as_times
 from streamfraud.intake.values import as_numbers, as_text, as_verdicts, is_review, is_text
 from streamfraud.primitives.compiled import Array
-from streamfraud.primitives.durations import NEVER
+from streamfraud.primitives.durations import DAY, NEVER
 from streamfraud.settings import Settings
 from streamfraud_connectors.files.batch import FileRows, fold, locate, words
 from streamfraud_connectors.files.formats import Source
-from streamfraud_connectors.files.notation import Notation
+from streamfraud_connectors.files.notation import Notation, disguised_dates
+from streamfraud_connectors.files.reasons import classify
 from streamfraud_connectors.files.rejects import Rejects
 from streamfraud_connectors.files.tables import stack
-from streamfraud_connectors.files.vocabulary import ID, LABEL, TIME
+from streamfraud_connectors.files.vocabulary import ID, LABEL, LATER, REASON, TIME
 
 # Yields the transactions' ids and times, a batch at a time, in columns of those names.
 Transactions = Callable[[], Iterable[pa.Table]]
@@ -28,22 +32,48 @@ Transactions = Callable[[], Iterable[pa.Table]]
 
 @dataclass(frozen=True)
 class Chargebacks:
-    """`paid` is the time of each label's transaction, or NEVER if there is no such transaction."""
+    """`paid` is the time of each label's transaction, or NEVER if there is no such transaction.
+
+    `keys` are those of the labels section that would say outright how the file was read.
+    """
 
     labels: pa.Table
     paid: Array
     notes: list[str]
+    warnings: list[str]
+    keys: dict[str, Any]
 
 
 def read_chargebacks(
-    source: Source, settings: Settings, transactions: Transactions, rejects: Rejects
+    source: Source,
+    settings: Settings,
+    payments: Source,
+    transactions: Transactions,
+    rejects: Rejects,
 ) -> Chargebacks:
-    batches = _batches(source, settings)
+    given = settings.labels
+    batches = label_rows(source, [given.id, given.fraud, given.time, settings.fields.id])
     table = stack([batch.table for batch in batches])
     origin = _Finder(source, settings, table).source()
     finder = _Finder(source, settings, table.drop_columns([origin] if origin else []))
-    fraud = finder.fraud()
+    fraud, keys, warnings = finder.fraud(), dict[str, Any](), []
+    reason = finder.reason(fraud)
+    taken, guessed = classify(table[reason]) if reason else ({}, [])
+    own = {word.lower(): says for word, says in settings.labels.spellings.items()}
+    if reason and (fraud or not all((taken | own).values())):
+        fraud, keys = reason, {"fraud": reason, "spellings": taken | own}
+        labels = settings.labels.model_copy(update=keys)
+        settings = settings.model_copy(update={"labels": labels})
+        finder = _Finder(source, settings, table.drop_columns([origin] if origin else []))
+    if guessed := [word for word in guessed if word not in own]:
+        warnings.append(
+            f"{reason!r} has {len(guessed)} unknown reasons, such as {guessed[0][:40]!r}."
+            f" They were taken as {'fraud' if taken[guessed[0]] else 'no fraud'}; labels.fraud and"
+            " labels.spellings can say otherwise."
+        )
     id, paid = finder.id(transactions, fraud)
+    if not settings.fields.id and not settings.labels.id:
+        _refuse_row_numbers(id, source, payments)
     known, times = finder.time(np.where(finder.blank(fraud), NEVER, paid), [id, fraud])
 
     intake, parts, kept, first = Intake(settings), [], [], 0
@@ -75,25 +105,34 @@ def read_chargebacks(
             f"All count as reports. If {unsaid[0]!r} marks analysts' verdicts, set labels.source"
         )
     if strangers := int(np.sum(paid == NEVER)):
-        notes.append(
-            f"{strangers:,} of them name no transaction. Ids are compared as text: 007 is not 7"
+        (warnings if 2 * strangers > len(labels) else notes).append(
+            f"{strangers:,} labels name no transaction. Ids are compared as text: 007 is not 7."
         )
     dated = labels["time"].to_numpy()
     # A blank label, as of a declined payment, tells nothing, whenever it is dated.
     judged = (labels["label"].to_numpy() != VOID) & (paid != NEVER)
     early = (dated != NEVER) & (dated <= paid)
     if early[judged].sum() > judged.sum() / 2:
-        notes.append(
-            "Most of them are dated no later than their transaction, which flatters a backtest."
-            ' Set labels.time = "" to go by labels.delay'
+        warnings.append(
+            "Most labels are dated no later than their transaction, which flatters a backtest."
+            ' Set labels.time = "" to go by labels.delay.'
         )
-    return Chargebacks(labels, paid, notes)
+    return Chargebacks(labels, paid, notes, warnings, keys | {"time": known} if known else keys)
 
 
-def _batches(source: Source, settings: Settings) -> list[FileRows]:
-    given = settings.labels
-    likely = [given.id, given.fraud, given.time, settings.fields.id, "id", "fraud", "time"]
-    names = source.names(list(filter(None, likely)))
+def _refuse_row_numbers(id: str, source: Source, payments: Source) -> None:
+    """With no `schema.id`, only a column that is plainly of row numbers may be joined."""
+    if fold(id) in map(fold, payments.names()) or not {"id", "row", "index"} >= set(words(id)) - {
+        "number"
+    }:
+        raise UserError(
+            f"{source.path} names its transactions by {id!r}, but schema.id is not set. Set it to"
+            f' their column, or labels.id = "{id}" if those are row numbers, counted from 0'
+        )
+
+
+def label_rows(source: Source, likely: Iterable[str | None]) -> list[FileRows]:
+    names = source.names([*filter(None, likely), "id", "time"])
     batches = list(source.read(names))
     if sum(map(str.isdigit, names[0])) > 2 or names[0].isdigit():  # An id, where a name should be.
         if len(names) > 1:
@@ -131,6 +170,14 @@ class _Finder:
         if flags:
             raise self._doubt("fraud", "say which rows are fraud", flags, "if all of them are")
         return ""
+
+    def reason(self, fraud: str) -> str:
+        """The column of disputes' reasons, unless another says outright which rows are fraud."""
+        if self._settings.labels.fraud == "":
+            return ""
+        named = [name for name in self._table.column_names if REASON & set(words(name))]
+        named = [name for name in named if fraud in ("", name)]
+        return min(named, key=lambda name: len(classify(self._table[name])[1]), default="")
 
     def source(self) -> str:
         """A column of that name which marks no verdict may be something else, and is left alone."""
@@ -171,6 +218,7 @@ class _Finder:
     def time(self, paid: Array, taken: list[str]) -> tuple[str, pa.ChunkedArray]:
         """The column of when each label became known, and its values in plain notation."""
         given, found = self._settings.labels.time, {}
+        self._is_dated = bool(paid.max(initial=0) > 20 * 365 * DAY)  # And not counted from a start.
         names = [name for name in self._table.column_names if name not in taken]
         if given is None:
             given = next(iter(self._among(names, "time")), None)
@@ -191,6 +239,8 @@ class _Finder:
             # A report often repeats the date of the payment, when nobody yet knew of the fraud.
             if both.any() and np.mean(times[both] > paid[both]) > 0.5:
                 found[name] = column
+        # A deadline or a closing comes after the day on which the dispute became known.
+        found = {name: found[name] for name in found if not LATER & set(words(name))} or found
         if len(found) > 1:
             raise self._doubt("time", "say when a label became known", list(found), "if none does")
         return next(iter(found.items()), ("", pa.chunked_array([pa.nulls(len(paid))])))
@@ -202,6 +252,14 @@ class _Finder:
 
     def _plain(self, name: str) -> pa.ChunkedArray:
         column = self._table[name]
+        numbers = as_numbers(column)[0]
+        filled = numbers[~np.isnan(numbers)]
+        if self._is_dated and len(filled) and (key := disguised_dates(filled.min(), filled.max())):
+            fields = self._settings.fields.model_copy(update=dict([key]))
+            times = as_times(column, fields)[0]
+            return pa.chunked_array(
+                [pa.array(times, pa.timestamp("us", "UTC"), mask=times == NEVER)]
+            )
         if not is_text(column) or not self._times(column)[1].any():
             return column
         notation, table = Notation(self._source, [], [name]), self._table.select([name])

@@ -5,6 +5,7 @@ and silently skip all before it, and the second misreads a quoted cell that foll
 """
 
 import csv
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -17,10 +18,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamfraud.errors import UserError
-from streamfraud.intake.intake import Problems
+from streamfraud.intake.problems import Problems
 from streamfraud_connectors.files.batch import BATCH_ROWS, FileRows, fold, locate
 
 _SEPARATORS = ",;\t|"
+_DATUM = re.compile(r"\d{3}|^[-+]?\d+[.,]\d+$")
 _HEAD_LINES = 200
 _BATCH_CELLS = 1_000_000
 _LINE_CHARACTERS = 1 << 22
@@ -56,7 +58,7 @@ def read(text: IO[str], file: Path, wanted: Sequence[str]) -> Iterator[FileRows]
             if row is None:
                 problems[at] = "a quoted cell has more text after it, or never ends"
             elif len(row) != len(blank) and not _differs_by_padding(row, layout):
-                problems[at] = f"it has {len(row)} cells, and the header has {len(blank)}"
+                problems[at] = _ragged(len(row), len(blank))
             cells.append(blank if at in problems else row)
         lists = pa.array(cells, pa.list_(pa.string()))
         table = pa.table({name: pc.list_element(lists, at) for name, at in places.items()})
@@ -85,6 +87,12 @@ def _rows(lines: Iterable[str], separator: str, file: Path) -> Iterator[list[str
             yield None
 
 
+def _ragged(cells: int, names: int) -> str:
+    gap = "one" if abs(cells - names) == 1 else abs(cells - names)
+    side = f"{'more' if cells > names else 'fewer'} cell{'s' * (gap != 'one')}"
+    return f"it has {cells} cells, and the header has {names}: {gap} {side} than the header"
+
+
 def _is_blank(row: list[str] | None) -> bool:
     return row is not None and not any(map(str.strip, row))
 
@@ -109,8 +117,14 @@ def _find_layout(head: list[str], wanted: Sequence[str]) -> _Layout | None:
         for above, row in rows.items():
             titles = {row[0], *filter(None, row)}  # An index column has no name.
             spans = len(titles) >= 0.8 * used and (width > 1 or len(row) == 1)
+            short = width - 1 == len(row) > 1 and all(row)  # Over rows that each have a cell more.
+            spans |= short and any(map(_DATUM.search, rows.get(above + 1, ())))
             # A separator that splits the first lines too is likelier than a decimal comma.
-            rank = (len(folded & set(map(fold, row))), spans and width > 1, -above)
+            named = len(folded & set(map(fold, row)))
+            is_data = named == 1 and any(
+                _DATUM.search(cell) for cell in row
+            )  # With a cell "fraud".
+            rank = (named * (not is_data), spans and width > 1, -above)
             if (spans or rank[0]) and rank > best:
                 best, layout = rank, _Layout(separator, above, row, width)
         if layout is None:

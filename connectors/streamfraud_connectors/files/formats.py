@@ -1,26 +1,30 @@
-"""Yields the named columns of a file, or of a folder of files, with the types that it gives."""
+"""Yields the named columns of a file, or of a folder or zip of files, with their own types."""
 
 import bz2
 import gzip
 import lzma
 import zlib
+from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from io import BufferedReader, TextIOWrapper
+from io import BufferedReader, BytesIO, TextIOWrapper
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
+from urllib.parse import unquote
+from zipfile import BadZipFile, ZipFile, is_zipfile
 
 import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from python_calamine import CalamineError
 
 from streamfraud.errors import UserError
-from streamfraud.intake.intake import Problems
+from streamfraud.intake.problems import Problems
 from streamfraud.settings.data import Files
 from streamfraud.settings.running import Limits
-from streamfraud_connectors.files import delimited, json_lines
+from streamfraud_connectors.files import delimited, json_lines, spreadsheets
 from streamfraud_connectors.files.batch import BATCH_ROWS, FileRows, locate
 
 _OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
@@ -28,9 +32,27 @@ _FORMATS = {
     **dict.fromkeys([".csv", ".tsv"], "csv"),
     **dict.fromkeys([".jsonl", ".ndjson", ".json"], "json"),
     **dict.fromkeys([".parquet", ".pq"], "parquet"),
-    **dict.fromkeys([".xlsx", ".xls", ".ods", ".zip", ".zst"], "unread"),
+    **dict.fromkeys([".xlsx", ".xlsm", ".xls", ".ods"], "workbook"),
+    ".zst": "unread",
 }
-_DAMAGE = (pa.ArrowException, msgspec.DecodeError, lzma.LZMAError, zlib.error)
+_DAMAGE = (
+    pa.ArrowException,
+    msgspec.DecodeError,
+    lzma.LZMAError,
+    zlib.error,
+    BadZipFile,
+    CalamineError,
+)
+_NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
+_WORKBOOK_BYTES = 2**30  # Unpacked. A workbook is read whole.
+
+
+class _Member(NamedTuple):
+    """A file, or the `entry` of an `archive`."""
+
+    path: Path
+    archive: Path | None = None
+    entry: str = ""
 
 
 @dataclass(frozen=True)
@@ -48,42 +70,56 @@ class Source:
 
     def read(self, wanted: Sequence[str]) -> Iterator[FileRows]:
         members, wanted = self._members(), list(dict.fromkeys(wanted))
-        keys = self._json_keys([file for file in members if _format(file) == "json"], wanted)
-        for file in members:
-            with self._opened(file) as stream:
-                if _format(file) == "json":
-                    yield from json_lines.read(stream, file, keys, self.limits)
+        keys = self._json_keys([one for one in members if _format(one.path) == "json"], wanted)
+        for member in members:
+            with self._opened(member) as stream:
+                if _format(file := member.path) == "json":
+                    yield from json_lines.read(_in_utf8(stream), file, keys, self.limits)
                 elif _format(file) == "parquet":
-                    yield from _read_parquet(file, wanted)
+                    yield from _read_parquet(stream, file, self._partition(file), wanted)
                 else:
-                    yield from delimited.read(self._text(stream), file, wanted)
+                    yield from delimited.read(self._text(stream, file), file, wanted)
 
-    def _members(self) -> list[Path]:
-        if self.path.is_file():
-            return [self.path]
-        if not self.path.is_dir():
+    def _members(self) -> list[_Member]:
+        if self.path.is_file() and self.path.suffix.lower() != ".zip":
+            return [_Member(self.path)]
+        if not self.path.exists():
             raise UserError(f"{self.path}: there is no such file or folder")
+        found = []
+        for file in sorted(self.path.rglob("*")) if self.path.is_dir() else [self.path]:
+            if file.is_file() and file.suffix.lower() == ".zip":
+                with self._reading(file), ZipFile(file) as archive:
+                    found += [
+                        _Member(file / name, file, name) for name in sorted(archive.namelist())
+                    ]
+            elif file.is_file():
+                found.append(_Member(file))
         members = [
-            file
-            for file in sorted(self.path.rglob("*"))
-            if _format(file) and file.is_file()
-            if not any(part[0] in "._~" for part in file.relative_to(self.path).parts)
+            member
+            for member in found
+            if _format(member.path)
+            if not any(part[0] in "._~" for part in member.path.parts[len(self.path.parts) :])
         ]
         if not members:
-            raise UserError(f"{self.path} holds no CSV, Parquet or JSON Lines file")
+            raise UserError(f"{self.path} holds no CSV, Parquet, JSON Lines or Excel file")
         return members
 
-    def _names(self, members: list[Path], likely: Sequence[str]) -> Iterator[str]:
-        for file in members:
-            with self._opened(file) as stream:
-                if _format(file) == "json":
-                    yield from json_lines.names(stream)
+    def _names(self, members: list[_Member], likely: Sequence[str]) -> Iterator[str]:
+        for member in members:
+            with self._opened(member) as stream:
+                if _format(file := member.path) == "json":
+                    yield from json_lines.names(_in_utf8(stream))
                 elif _format(file) == "parquet":
-                    yield from _parquet_names(pq.ParquetFile(file))
+                    yield from [*_parquet_names(pq.ParquetFile(stream)), *self._partition(file)]
                 else:
-                    yield from delimited.names(self._text(stream), file, likely)
+                    yield from delimited.names(self._text(stream, file), file, likely)
 
-    def _json_keys(self, members: list[Path], wanted: Sequence[str]) -> dict[str, str]:
+    def _partition(self, file: Path) -> dict[str, str | None]:
+        """The columns that folders such as country=DE stand for."""
+        pairs = (part.partition("=") for part in file.parts[len(self.path.parts) : -1])
+        return {unquote(k): None if v == _NO_VALUE else unquote(v) for k, sign, v in pairs if sign}
+
+    def _json_keys(self, members: list[_Member], wanted: Sequence[str]) -> dict[str, str]:
         """A record may lack any field, but a field that all of them lack is a mistake."""
         known, lacking = [], set(wanted)
         for name in self._names(members, ()):
@@ -94,22 +130,41 @@ class Source:
         known = list(dict.fromkeys(known)) or list(wanted)
         return {name: known[locate(name, known, self.path)] for name in wanted}
 
-    def _text(self, stream: BufferedReader) -> IO[str]:
-        return TextIOWrapper(stream, self.files.encoding or "utf-8-sig", newline="")
+    def _text(self, stream: BufferedReader, file: Path) -> IO[str]:
+        if _format(file) != "workbook":
+            encoding = "utf-16" if _is_utf16(stream) else self.files.encoding or "utf-8-sig"
+            return TextIOWrapper(stream, encoding, newline="")
+        if (
+            is_zipfile(stream)
+            and sum(e.file_size for e in ZipFile(stream).filelist) > _WORKBOOK_BYTES
+        ):
+            raise UserError(f"{file} unpacks to over 1 GiB; save it as CSV")
+        stream.seek(0)
+        return spreadsheets.as_csv(stream, file, self.files.sheet)
 
     @contextmanager
-    def _opened(self, file: Path) -> Iterator[BufferedReader]:
+    def _opened(self, member: _Member) -> Iterator[BufferedReader]:
+        file, archive, entry = member
         if _format(file) == "unread":
             raise UserError(f"{file}: unpack it or save it as CSV, Parquet or JSON Lines")
+        with self._reading(file), ExitStack() as stack:
+            raw: Any = (
+                stack.enter_context(ZipFile(archive)).open(entry) if archive else file.open("rb")
+            )
+            stack.enter_context(raw)
+            unpack = _OPENERS.get(file.suffix.lower())
+            yield stack.enter_context(BufferedReader(unpack(raw) if unpack else raw))
+
+    @contextmanager
+    def _reading(self, file: Path) -> Iterator[None]:
         try:
-            with BufferedReader(_OPENERS.get(file.suffix.lower(), open)(file, "rb")) as stream:
-                yield stream
+            yield
         except UnicodeError:
             raise UserError(
                 f"{file} is not {self.files.encoding or 'UTF-8'} text. Save it as UTF-8, or set"
-                ' files.encoding, as to "cp1252" or "utf-16"'
+                ' files.encoding, as to "cp1252"'
             ) from None
-        except (*_DAMAGE, OSError, EOFError, RecursionError) as error:
+        except (*_DAMAGE, OSError, EOFError, RuntimeError) as error:  # A zip's password, too.
             raise UserError(f"{file} cannot be read: {str(error).splitlines()[0]}") from None
 
 
@@ -123,13 +178,27 @@ def _parquet_names(parquet: pq.ParquetFile) -> list[str]:
     return [column.name for column in schema if not pa.types.is_nested(column.type)]
 
 
-def _read_parquet(file: Path, wanted: Sequence[str]) -> Iterator[FileRows]:
-    parquet, first = pq.ParquetFile(file, pre_buffer=False, buffer_size=1 << 16), 1
-    known = _parquet_names(parquet)
+def _is_utf16(stream: BufferedReader) -> bool:
+    return stream.peek().startswith((BOM_UTF16_LE, BOM_UTF16_BE))
+
+
+def _in_utf8(stream: BufferedReader) -> BufferedReader:
+    if not _is_utf16(stream):
+        return stream
+    return BufferedReader(BytesIO(stream.read().decode("utf-16").encode()))
+
+
+def _read_parquet(
+    stream: BufferedReader, file: Path, partition: dict[str, str | None], wanted: Sequence[str]
+) -> Iterator[FileRows]:
+    parquet, first = pq.ParquetFile(stream, pre_buffer=False, buffer_size=1 << 16), 1
+    own = _parquet_names(parquet)
+    known = list(dict.fromkeys([*own, *partition]))
     spelt = {name: known[locate(name, known, file)] for name in wanted}
-    for batch in parquet.iter_batches(BATCH_ROWS, columns=list(spelt.values())):
+    for batch in parquet.iter_batches(BATCH_ROWS, columns=[c for c in spelt.values() if c in own]):
         found = _flattened(pa.table(batch))
-        table = pa.table({name: found[column] for name, column in spelt.items()})
+        same = {k: pa.repeat(pa.scalar(v, pa.string()), len(batch)) for k, v in partition.items()}
+        table = pa.table({name: found[c] if c in own else same[c] for name, c in spelt.items()})
         yield FileRows(file, np.arange(first, first + len(table)), table, Problems())
         first += len(table)
 

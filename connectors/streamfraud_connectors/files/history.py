@@ -1,6 +1,5 @@
 """A file of past transactions, cleaned, put in time order, and paired with its labels."""
 
-import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -14,19 +13,17 @@ import pyarrow.compute as pc
 
 from streamfraud.errors import UserError
 from streamfraud.events import FRAUD, LABELS, UNKNOWN, label_table
-from streamfraud.intake.intake import Intake, Problems
+from streamfraud.intake.problems import SKIPPED
 from streamfraud.ledger.outcomes import outcome
-from streamfraud.primitives.compiled import Array
-from streamfraud.primitives.durations import DAY, NEVER, SECOND
+from streamfraud.primitives.durations import NEVER, SECOND
 from streamfraud.settings import Settings
-from streamfraud.settings.data import Schema
+from streamfraud.settings.schema import Schema
 from streamfraud_connectors.files.chargebacks import Chargebacks, read_chargebacks
+from streamfraud_connectors.files.cleaning import KNOWN, LABEL, Cleaning
 from streamfraud_connectors.files.formats import Source
-from streamfraud_connectors.files.notation import Notation
+from streamfraud_connectors.files.notation import disguised_dates
 from streamfraud_connectors.files.rejects import Rejects
 from streamfraud_connectors.files.sorting import SortBuffer
-
-_LABEL, _KNOWN, INCUMBENT = "$label", "$known", "$incumbent"
 
 
 @dataclass
@@ -35,6 +32,7 @@ class History:
 
     `labelled_until` is the time after which a lack of a label says nothing yet, if there is one.
     `rejects` is a CSV file that lists the rejected rows. It lasts while the history is open.
+    `counts` has the rows skipped, declined or with a bad value, and the frauds that are undated.
     """
 
     chunks: Iterable[tuple[pa.Table, pa.Table]]
@@ -44,99 +42,45 @@ class History:
     rejects: Path | None = None
     chargebacks: Chargebacks | None = None
     notes: list[str] = field(default_factory=list)
-
-
-@dataclass
-class _Dates:
-    """What `schema.label_time` held: its latest, and how many frauds it dated, and how soon."""
-
-    latest: int = NEVER
-    frauds: int = 0
-    undated: int = 0
-    early: int = 0
-
-    def add(self, known: Array, paid: Array, fraud: Array) -> None:
-        self.latest = int(known.max(initial=self.latest))
-        self.frauds += int(fraud.sum())
-        self.undated += int(np.sum(fraud & (known == NEVER)))
-        self.early += int(np.sum(fraud & (known != NEVER) & (known <= paid)))
-
-    def notes(self, column: str | None) -> Iterator[str]:
-        if self.undated:
-            yield f"{self.undated:,} frauds have no {column!r}, so each is known after labels.delay"
-        if self.early > self.frauds / 2:
-            yield f"{column!r} is mostly no later than the transaction, which flatters a backtest"
+    warnings: list[str] = field(default_factory=list)
+    counts: Counter[str] = field(default_factory=Counter)
 
 
 @contextmanager
-def open_history(path: Path, settings: Settings, labels: Path | None = None) -> Iterator[History]:
+def open_history(
+    path: Path, settings: Settings, labels: Path | None = None, sending: bool = False
+) -> Iterator[History]:
     """Rows pass through a temporary file, so memory does not grow with their number."""
-    intake, chargebacks, dates = Intake(settings), None, _Dates()
     source = Source(path, settings.files, settings.limits)
     label_source = labels and Source(labels, settings.files, settings.limits)
     if label_source:
         label_source.names()  # A mistyped path should not wait for a long read.
+    cleaning, chargebacks = Cleaning(source, settings, not labels, sending), None
     with TemporaryDirectory(prefix="streamfraud-") as folder:
         listing = Path(folder, "rejected.csv")
         with listing.open("w", encoding="utf-8", errors="replace", newline="") as file:
             rejects = Rejects(file)
-            buffer = SortBuffer(
-                Path(folder), _clean(source, settings, None if labels else dates, rejects)
-            )
+            buffer = SortBuffer(Path(folder), cleaning.tables(rejects))
             if not buffer.rows:
                 raise UserError(f"{path} holds no usable transaction{rejects.commonest()}")
             _check_unit(path, settings.fields, buffer)
             if label_source:
-                chargebacks = read_chargebacks(label_source, settings, buffer.keys, rejects)
-        given, known, notes = LABELS.empty_table(), None, [*dates.notes(settings.fields.label_time)]
+                chargebacks = read_chargebacks(label_source, settings, source, buffer.keys, rejects)
+        given = chargebacks.labels if chargebacks else LABELS.empty_table()
+        chunks = _with_labels(buffer, given, settings, settings.fields.id or "id")
+        history = History(chunks, buffer.rows, rejects.counts, None, listing, chargebacks)
+        history.warnings, history.counts = [*cleaning.warnings()], cleaning.counts
+        history.counts[SKIPPED] = rejects.skipped
         if chargebacks:
-            given, notes = chargebacks.labels, chargebacks.notes
-        if chargebacks or dates.latest != NEVER:
-            known = int(given["time"].to_numpy().max(initial=max(buffer.newest, dates.latest)))
-            known -= settings.labels.maturity
-        chunks = _with_labels(buffer, given, settings, intake.id)
-        yield History(chunks, buffer.rows, rejects.counts, known, listing, chargebacks, notes)
-
-
-def _clean(
-    source: Source, settings: Settings, dates: _Dates | None, rejects: Rejects
-) -> Iterator[pa.Table]:
-    """Without `dates` to fill in, the labels come from another file."""
-    intake, fields, first = Intake(settings), settings.fields, 0
-    label, dated = (fields.label, fields.label_time) if dates else (None, None)
-    wanted = [*intake.columns[fields.id is None :], *filter(None, [label, dated, fields.incumbent])]
-    numbers = [*fields.numbers, *filter(None, [fields.incumbent])]
-    times = [] if fields.time_format else [fields.time, *filter(None, [dated])]
-    for batch in Notation(source, [*numbers, *times], times).read(wanted):
-        raw, problems = batch.table, batch.problems
-        if fields.id is None:
-            raw = raw.append_column(intake.id, pa.array(np.arange(first, first + len(raw))))
-        clean = intake.clean(raw, time.time_ns() // 1000, problems)
-        verdicts = np.full(len(raw), UNKNOWN, np.int8)
-        if label:
-            verdicts = intake.verdicts(raw[label], label, problems)
-        if dates and dated:
-            known = intake.times(raw[dated], dated, time.time_ns() // 1000, problems)
-            if not label:  # Only a disputed payment has a date of dispute.
-                verdicts[known != NEVER] = FRAUD
-            paid, kept = clean[fields.time].cast(pa.int64()).to_numpy(), problems.spared(len(raw))
-            dates.add(known[kept], paid[kept], verdicts[kept] == FRAUD)
-            clean = clean.append_column(_KNOWN, pa.array(known, mask=known == NEVER))
-        clean = clean.append_column(_LABEL, pa.array(verdicts))
-        if name := fields.incumbent:
-            clean = clean.append_column(INCUMBENT, intake.numbers(raw[name], name, Problems()))
-        rejects.add(batch)
-        first += len(raw)
-        yield clean.filter(problems.spared(len(raw)))
-
-
-def disguised_dates(least: float, most: float) -> tuple[str, str] | None:
-    """The key and value that would read numbers in this range as dates, if any would."""
-    if 36_526 <= least <= most <= 25_570 + time.time() * SECOND / DAY:  # Since 2000.
-        return "time_unit", "excel"
-    if 1990_01_01 <= least <= most <= 2099_12_31 and most - least < 10_00_00:
-        return "time_format", "%Y%m%d"
-    return None
+            history.notes, times = chargebacks.notes, given["time"].to_numpy()
+            history.warnings += chargebacks.warnings
+            history.counts["undated"] = int(
+                np.sum((given["label"].to_numpy() == FRAUD) & (times == NEVER))
+            )
+        if chargebacks or cleaning.latest != NEVER:
+            newest = given["time"].to_numpy().max(initial=max(buffer.newest, cleaning.latest))
+            history.labelled_until = int(newest) - settings.labels.maturity
+        yield history
 
 
 def _check_unit(path: Path, fields: Schema, buffer: SortBuffer) -> None:
@@ -162,10 +106,10 @@ def _with_labels(
     delays = {False: delay, True: delay if review_delay is None else review_delay}
     kinds = {review: untimed.filter(untimed["review"].to_numpy() == review) for review in delays}
     for table in buffer.in_time_order():
-        verdicts, times = table[_LABEL], table[settings.fields.time].cast(pa.int64())
+        verdicts, times = table[LABEL], table[settings.fields.time].cast(pa.int64())
         due = pc.add(times, delay)
-        if _KNOWN in table.column_names:
-            due = pc.coalesce(table[_KNOWN], due)
+        if KNOWN in table.column_names:
+            due = pc.coalesce(table[KNOWN], due)
         labels = [
             label_table(table[id], due, verdicts.to_numpy()).filter(~np.isin(verdicts, silent))
         ]

@@ -12,7 +12,7 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-from streamfraud.intake.intake import Problems
+from streamfraud.intake.problems import Problems
 from streamfraud.settings.running import Limits
 from streamfraud_connectors.codecs.records import Decoder
 from streamfraud_connectors.files.batch import BATCH_ROWS, FileRows

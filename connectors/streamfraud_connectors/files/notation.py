@@ -5,8 +5,9 @@ can, so each column's values vote. A tie goes to the `files` settings, and then 
 """
 
 import re
+import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime
 from functools import lru_cache
@@ -16,6 +17,7 @@ import pyarrow.compute as pc
 
 from streamfraud.errors import UserError
 from streamfraud.intake.values import is_text
+from streamfraud.primitives.durations import DAY, SECOND
 from streamfraud_connectors.files.batch import FileRows
 from streamfraud_connectors.files.formats import Source
 
@@ -26,16 +28,83 @@ _NUMBERS = {
     r"([eE][-+]?\d+)?$"
     for mark, group in _GROUPS.items()
 }
+_CODES = [
+    "AED",
+    "ARS",
+    "AUD",
+    "BDT",
+    "BGN",
+    "BHD",
+    "BRL",
+    "CAD",
+    "CHF",
+    "CLP",
+    "CNY",
+    "COP",
+    "CZK",
+    "DKK",
+    "EGP",
+    "EUR",
+    "GBP",
+    "GHS",
+    "HKD",
+    "HUF",
+    "IDR",
+    "ILS",
+    "INR",
+    "ISK",
+    "JOD",
+    "JPY",
+    "KES",
+    "KRW",
+    "KWD",
+    "KZT",
+    "LKR",
+    "MAD",
+    "MXN",
+    "MYR",
+    "NGN",
+    "NOK",
+    "NZD",
+    "OMR",
+    "PEN",
+    "PHP",
+    "PKR",
+    "PLN",
+    "QAR",
+    "RON",
+    "RSD",
+    "RUB",
+    "SAR",
+    "SEK",
+    "SGD",
+    "THB",
+    "TND",
+    "TRY",
+    "TWD",
+    "TZS",
+    "UAH",
+    "UGX",
+    "USD",
+    "UYU",
+    "VND",
+    "XAF",
+    "XOF",
+    "ZAR",
+]
+_CURRENCY = rf"(?P<sign>[A-Z]{{0,2}}\$|\p{{Sc}}|(?i:{'|'.join(_CODES)}))"
 _SIGNS = [
     (rf"^[{_SPACE}]+|[{_SPACE}]+$", ""),
-    (rf"[{_SPACE}]*\p{{Sc}}[{_SPACE}]*", ""),
+    (rf"[{_SPACE}]*{_CURRENCY}[{_SPACE}]*", ""),
+    (rf"(?i)^(.*\d)[{_SPACE}]*CR\.?$", r"\1"),
+    (rf"(?i)^(.*\d)[{_SPACE}]*DR\.?$", r"-\1"),
     (r"\x{2212}", "-"),
     (r"^\((.*)\)$|^(.*\d)-$", r"-\1\2"),
 ]
 
 _MOMENT = (
     r"^\s*(?:\pL{3,9},\s)?(?P<date>\d{1,4}[-/. ]+\w{1,9}[-/. ]+\d{1,4}|\pL{3,9}\.? \d\d?,? \d{4})"
-    r"(?:,?[T ]+(?P<hour>\d\d?)(?P<rest>:\d\d[\d:.]*)[\s\x{202f}]*(?P<half>[aApP][mM])?"
+    r"(?:,?[T ]+(?P<hour>\d\d?)(?P<rest>:\d\d[\d:.]*)[\s\x{202f}]*(?P<half>[aApP][mM]\b)?"
     r"(?P<zone>.*?))?\s*$"
 )
 _ORDERS = {
@@ -68,11 +137,12 @@ class Notation:
         self._source = source
         self._numbers = {name: _Column() for name in numbers}
         self._times = {name: _Column() for name in times}
+        self.currencies: dict[str, set[str]] = {name: set() for name in numbers}  # As were dropped.
 
-    def read(self, wanted: Sequence[str]) -> Iterator[FileRows]:
+    def read(self, batches: Callable[[], Iterator[FileRows]]) -> Iterator[FileRows]:
         """The source's batches, rewritten. It is read ahead only while a column is in doubt."""
-        ahead = self._source.read(wanted)
-        for batch in self._source.read(wanted):
+        ahead = batches()
+        for batch in batches():
             self.observe(batch.table)
             while self._in_doubt() and (later := next(ahead, None)):
                 self.observe(later.table)
@@ -89,7 +159,7 @@ class Notation:
         for name in filter(lambda name: is_text(table[name]), [*self._numbers, *self._times]):
             text = columns[name].cast(pa.string()).combine_chunks()
             if name in self._numbers:
-                text = _plain_numbers(text, self._decimal(name, text))
+                text = _plain_numbers(text, self._decimal(name, text), self.currencies[name])
             if name in self._times:
                 text = _plain_times(text, self._order(name))
             columns[name] = pa.chunked_array([text])
@@ -136,13 +206,13 @@ def _vote_on_numbers(column: _Column, text: pa.Array) -> None:
 
 
 def _unsigned(text: pa.Array) -> pa.Array:
-    """Drop a currency sign, and bring any spelling of minus to the front."""
+    """Drop a currency's sign or code, and bring any spelling of minus to the front."""
     for pattern, plain in _SIGNS:
         text = pc.replace_substring_regex(text, pattern, plain)
     return text
 
 
-def _plain_numbers(text: pa.Array, mark: str) -> pa.Array:
+def _plain_numbers(text: pa.Array, mark: str, currencies: set[str]) -> pa.Array:
     """What is no number under this decimal mark stays as it was, for intake to reject."""
     odd = r"[^-\d.]|\d-" if mark == "." else r"\D"
     if not (rows := pc.match_substring_regex(text, odd).fill_null(False)).true_count:
@@ -150,8 +220,10 @@ def _plain_numbers(text: pa.Array, mark: str) -> pa.Array:
     given = text.filter(rows)
     values = _unsigned(given)
     plain = pc.replace_substring(pc.replace_substring_regex(values, _GROUPS[mark], ""), ",", ".")
-    plain = pc.if_else(pc.match_substring_regex(values, _NUMBERS[mark]), plain, given)
-    return pc.replace_with_mask(text, rows, plain)
+    read = pc.match_substring_regex(values, _NUMBERS[mark])
+    signs = pc.extract_regex(given.filter(read), _CURRENCY).drop_null().field("sign")
+    currencies.update(pc.utf8_upper(signs.unique()).to_pylist())
+    return pc.replace_with_mask(text, rows, pc.if_else(read, plain, given))
 
 
 def _local_moments(text: pa.Array) -> tuple[pa.Array, pa.StructArray]:
@@ -197,4 +269,13 @@ def _iso_date(date: str, order: str) -> str | None:
             return datetime.strptime(re.sub(r"[-/., ]+", " ", date), form).date().isoformat()
         except ValueError:
             continue
+    return None
+
+
+def disguised_dates(least: float, most: float) -> tuple[str, str] | None:
+    """The key and value that would read numbers in this range as dates, if any would."""
+    if 36_526 <= least <= most <= 25_570 + time.time() * SECOND / DAY:  # Since 2000.
+        return "time_unit", "excel"
+    if 1990_01_01 <= least <= most <= 2099_12_31 and most - least < 10_00_00:
+        return "time_format", "%Y%m%d"
     return None

@@ -10,10 +10,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamfraud.events import FRAUD, TIME, VOID
+from streamfraud.intake.deriving import given
 from streamfraud.intake.intake import Intake
 from streamfraud.primitives.compiled import Array
 from streamfraud.settings import Settings
 from streamfraud_connectors.codecs.records import encode_rows, iso_times
+from streamfraud_connectors.files.cleaning import SENT
 from streamfraud_connectors.kafka import topics
 from streamfraud_connectors.kafka.clients import Clients
 
@@ -30,7 +32,7 @@ def replay(
 
     Labels due after the last transaction follow it, unless they are still in the future.
     """
-    kafka, columns, admin = settings.kafka, Intake(settings).columns, clients.admin()
+    kafka, intake, admin = settings.kafka, Intake(settings), clients.admin()
     try:
         found = clients.within(lambda: topics.ensure(admin, [kafka.transactions, kafka.labels]))
     finally:
@@ -58,9 +60,8 @@ def replay(
         return int(count)
 
     def send_transactions(rows: pa.Table) -> None:
-        fields: dict[str, Any] = {name: rows[name] for name in columns}
-        fields[settings.fields.time] = iso_times(rows[settings.fields.time])
-        clients.within(lambda: send(kafka.transactions, rows[columns[0]], encode_rows(fields)))
+        values = transaction_records(rows, settings, intake)
+        clients.within(lambda: send(kafka.transactions, rows[intake.id], values))
 
     try:
         for table, labels in chunks:
@@ -77,6 +78,15 @@ def replay(
             yield 0, send_labels(time.time_ns() // 1000)
     finally:
         clients.close(producer)
+
+
+def transaction_records(rows: pa.Table, settings: Settings, intake: Intake) -> list[bytes]:
+    """With the file's own fields, for the daemon to derive the others from."""
+    fields: dict[str, Any] = {name: rows[name] for name in filter(intake.is_kept, intake.columns)}
+    fields |= {n.removeprefix(SENT): rows[n] for n in rows.column_names if n.startswith(SENT)}
+    name = settings.fields.time
+    fields[name if intake.is_kept(name) else given(name)] = iso_times(rows[name])
+    return encode_rows(fields)
 
 
 def _label_records(labels: pa.Table) -> list[bytes]:

@@ -1,6 +1,5 @@
 """Holds polled transactions until event time lets them through."""
 
-from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -8,12 +7,13 @@ import pyarrow as pa
 
 from streamfraud.drivers.leaps import LeapGuard
 from streamfraud.drivers.ordering import Ordering, Release
-from streamfraud.engine.ports import DeadLetter, Delivery, Offsets
+from streamfraud.engine.ports import Delivery, Offsets
 from streamfraud.events import LABEL, Step
+from streamfraud.intake.deriving import count_bad
 from streamfraud.primitives.compiled import Array
 from streamfraud.primitives.durations import NEVER
 from streamfraud.settings import Settings
-from streamfraud_connectors.kafka.reader import Reader, joined, set_aside
+from streamfraud_connectors.kafka.reader import Reader, Unusable, fates, joined, set_aside
 from streamfraud_connectors.kafka.transport import Polled
 
 # `due` is the newest event time up to this record in its partition, so each leaves in order.
@@ -36,7 +36,7 @@ class Inbox:
         self._names = list(ordering.transactions)
         self._room, self._label_room = settings.kafka.batch_records, settings.limits.waiting_labels
         self._held, self._rows = np.empty(0, _HELD), reader.transactions([])[0]
-        self._unusable: dict[tuple[str, int], DeadLetter | None] = {}
+        self._unusable: Unusable = {}
         self._labels: list[Array] = []
         self._guard, self._watermark = LeapGuard(settings), NEVER
         self._offsets = {name: p.position for name, p in ordering.partitions.items()}
@@ -75,11 +75,13 @@ class Inbox:
 
         chosen = np.flatnonzero(free & held["ok"])
         chosen = chosen[np.argsort(held["due"][chosen], stable=True)]
-        transactions = self._reader.intake.transactions(self._rows.take(chosen))
+        transactions = self._reader.intake.transactions(rows := self._rows.take(chosen))
         transactions = transactions.at(held["time"][chosen])
         self._held, self._rows = held[~free], self._rows.filter(~free).combine_chunks()
         step = Step(transactions, target, caught_up=release.caught_up and not len(self._held))
-        return self._deliver(step, offsets, held["ms"][chosen])
+        delivery = self._deliver(step, offsets, held["ms"][chosen])
+        delivery.counts.update(count_bad(rows))
+        return delivery
 
     def _add_transactions(self, polled: Polled, poll: int) -> None:
         rows, problems = self._reader.transactions(joined(polled, "values"))
@@ -102,8 +104,7 @@ class Inbox:
         """Add the labels, and the unusable records that these offsets pass."""
         labels = np.concatenate([np.empty(0, LABEL), *self._labels])
         passed = [key for key in self._unusable if key[1] < offsets[key[0]]]
-        dead = [letter for key in passed if (letter := self._unusable.pop(key))]
-        counts = Counter({"dead letters": len(dead), "tombstones": len(passed) - len(dead)})
+        dead, counts = fates([self._unusable.pop(key) for key in passed])
         counts["labels"], self._labels, self._offsets = len(labels), [], offsets
         return Delivery(replace(step, labels=labels), offsets, dead, counts, produced_ms)
 

@@ -1,6 +1,8 @@
 """Decodes polled records, and sets aside those that cannot be used."""
 
 import time
+from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any
@@ -8,12 +10,16 @@ from typing import Any
 import pyarrow as pa
 
 from streamfraud.engine.ports import DeadLetter
-from streamfraud.intake.intake import Intake, Problems
+from streamfraud.intake.intake import Intake
+from streamfraud.intake.problems import SKIPPED, Problems
 from streamfraud.primitives.compiled import Array
 from streamfraud.settings import Settings
 from streamfraud_connectors.codecs.labels import LabelDecoder
 from streamfraud_connectors.codecs.records import Decoder
 from streamfraud_connectors.kafka.transport import Polled
+
+# By partition and offset, a record's dead letter, or the count to which it goes without one.
+Unusable = dict[tuple[str, int], DeadLetter | str]
 
 
 @dataclass(frozen=True)
@@ -27,7 +33,7 @@ class Reader:
     @classmethod
     def of(cls, settings: Settings, secret: str) -> "Reader":
         intake, limits = Intake(settings, secret), settings.limits
-        return cls(intake, Decoder(intake.columns, limits), LabelDecoder(settings))
+        return cls(intake, Decoder(intake.inputs, limits), LabelDecoder(settings))
 
     def transactions(self, values: list[bytes | None]) -> tuple[pa.Table, Problems]:
         problems = Problems()
@@ -42,15 +48,21 @@ def joined(polled: Polled, field: str) -> list[Any]:
     return list(chain.from_iterable(getattr(records, field) for records in polled.values()))
 
 
-def set_aside(polled: Polled, problems: Problems) -> dict[tuple[str, int], DeadLetter | None]:
-    """By partition and offset, each rejected record's dead letter, or `None` for a tombstone."""
-    unusable: dict[tuple[str, int], DeadLetter | None] = {}
+def set_aside(polled: Polled, problems: Problems) -> Unusable:
+    unusable: Unusable = {}
     start = 0
     for name, (keys, values, offsets, _) in polled.items():
         for row in sorted(problems.keys() & range(start, start + len(values)) if problems else ()):
             at, reason = row - start, problems[row]
             key, value, offset = keys[at], values[at], offsets[at]
-            letter = None if value is None else DeadLetter(name, offset, key, value, reason)
-            unusable[name, offset] = letter
+            if value is None or reason == SKIPPED:
+                unusable[name, offset] = "tombstones" if value is None else SKIPPED
+            else:
+                unusable[name, offset] = DeadLetter(name, offset, key, value, reason)
         start += len(values)
     return unusable
+
+
+def fates(unusable: Collection[DeadLetter | str]) -> tuple[list[DeadLetter], Counter[str]]:
+    letters = [fate for fate in unusable if isinstance(fate, DeadLetter)]
+    return letters, Counter(fate if isinstance(fate, str) else "dead letters" for fate in unusable)

@@ -8,7 +8,8 @@ from typing import Any
 
 from kafka import KafkaAdminClient, TopicPartition
 
-from streamfraud.intake.intake import Problems
+from streamfraud.intake.deriving import bad_values, count_bad
+from streamfraud.intake.problems import SKIPPED, Problems
 from streamfraud.settings import Settings
 from streamfraud_connectors.kafka import topics
 from streamfraud_connectors.kafka.clients import Clients
@@ -35,8 +36,7 @@ class Finding:
     """`partitions` is `None` if the topic does not exist. `absent` fields had no value at all.
 
     `missing` is each field's share of the usable records, and `empty` ones have no field.
-
-
+    `bad` counts the values that could not be computed, and `skipped` what `schema.where` left out.
     `held_back` records wait behind a transaction that a producer has left open.
     """
 
@@ -53,6 +53,8 @@ class Finding:
     held_back: int = 0
     missing: dict[str, float] = field(default_factory=dict)
     empty: int = 0
+    skipped: int = 0
+    bad: dict[str, int] = field(default_factory=dict)
 
 
 def survey(settings: Settings, clients: Clients, sample: int) -> list[Finding]:
@@ -80,10 +82,12 @@ def survey(settings: Settings, clients: Clients, sample: int) -> list[Finding]:
             records = [record for record in newest if record.value is not None]
             rows, problems = readers[role]([record.value for record in records])
             finding.sampled, finding.tombstones = len(newest), len(newest) - len(records)
-            finding.rejected, finding.rejections = len(problems), _rejections(records, problems)
+            finding.rejections = _rejections(records, problems)
+            finding.rejected = sum(kind.records for kind in finding.rejections)
+            finding.skipped = len(problems) - finding.rejected
             if role == "transactions" and len(good := rows.filter(problems.spared(len(rows)))):
                 features = good.select([*settings.fields.numbers, *settings.fields.texts])
-                gaps = features.to_pandas().isna()
+                gaps, finding.bad = features.to_pandas().isna(), bad_values(count_bad(good))
                 finding.missing, finding.empty = gaps.mean().to_dict(), int(gaps.all(axis=1).sum())
                 finding.absent = [name for name, share in finding.missing.items() if share == 1]
     return findings
@@ -109,6 +113,8 @@ def _held_back(clients: Clients, admin: KafkaAdminClient, names: list[str]) -> C
 def _rejections(records: list[Any], problems: Problems) -> list[Rejection]:
     kinds: dict[str, Rejection] = {}
     for row, reason in problems.items():
+        if reason == SKIPPED:
+            continue
         example = Rejection(reason, records[row].partition, records[row].offset)
         kinds.setdefault(reason.partition(" (byte ")[0], example).records += 1
     return sorted(kinds.values(), key=lambda kind: -kind.records)

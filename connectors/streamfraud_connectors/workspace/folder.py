@@ -92,17 +92,23 @@ def hand_over(workspace: Workspace, secret: str, seeded_rows: int, accept_gap: b
     workspace.checkpoints.checkpoint(engine, position)
 
 
-def check_compatible(path: Path, settings: Settings, secret: str) -> None:
-    if has_manifest(path) and (changes := read_manifest(path).changes(settings, secret)):
+def check_compatible(path: Path, settings: Settings, secret: str) -> Settings:
+    """The settings under which the workspace goes on."""
+    if not has_manifest(path):
+        return settings
+    settings = (manifest := read_manifest(path)).continued(settings)
+    if changes := manifest.changes(settings, secret):
         raise UserError(
             f"The features and models in {path} do not fit this config: {'; '.join(changes)}."
-            " Change it back, or point workspace.path at a new folder. A backtest under the new"
-            " config makes one that has already learnt."
+            " Change it back. A field or an entity that is to mean something else needs a new name,"
+            " and one that is only spelt otherwise a line in schema.aliases. For the rest, backtest"
+            " into a new folder, and point workspace.path at that."
         )
+    return settings
 
 
 def _open_live(path: Path, settings: Settings, secret: str, fleet: bool) -> Workspace:
-    check_compatible(path, settings, secret)
+    settings = check_compatible(path, settings, secret)
     if has_manifest(path):
         set_numbers_apart(path, Workspace(path).checkpoints)
     _write(path, Manifest.of(settings, secret, fleet=fleet))

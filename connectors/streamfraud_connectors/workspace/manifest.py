@@ -10,12 +10,13 @@ from streamfraud.features.layout import Layout
 from streamfraud.primitives.durations import spell_duration
 from streamfraud.primitives.hashing import derive_key
 from streamfraud.settings import Settings
+from streamfraud.settings.schema import Schema
 from streamfraud_connectors.workspace.archive import atomic
 from streamfraud_connectors.workspace.migrations import FORMAT, upgraded
 
 _MANIFEST = "workspace.json"
 _MEANINGFUL: dict[str, Any] = {
-    "fields": {"timezone", "numeric", "categorical", "entities"},
+    "fields": {"timezone", "numeric", "categorical", "entities", "placeholders"},
     "features": {"spans"},
     "labels": {"unlabelled"},
 }
@@ -54,6 +55,14 @@ class Manifest(msgspec.Struct):
             changes.append("STREAMFRAUD_SECRET is not what it was (set, unset or changed)")
         return changes
 
+    def continued(self, settings: Settings) -> Settings:
+        """These settings, with the workspace's baseline if they would move it by the way."""
+        usual, features = Settings.parse(self.settings).features.usual, settings.features
+        if features.baseline or features.usual == usual:
+            return settings
+        kept = features.model_copy(update={"baseline": usual})
+        return settings.model_copy(update={"features": kept})
+
     def write(self, path: Path) -> None:
         with atomic(path / _MANIFEST) as file:
             file.write(msgspec.json.format(msgspec.json.encode(self)) + b"\n")
@@ -86,27 +95,42 @@ def stored_keys(settings: Settings) -> dict[str, Any]:
     return {name: keys for name, keys in given.items() if name not in places}
 
 
+class _Source:
+    """Where a field comes from. Spaces and letter case in an expression make no difference."""
+
+    def __init__(self, fields: Schema, name: str) -> None:
+        self._text, self._tree = fields.derived.get(name), fields.derivation.trees.get(name)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Source) and self._tree == other._tree
+
+    def __str__(self) -> str:
+        return repr(self._text) if self._text else "read as it is"
+
+
 def _meaning(settings: Settings, fixed: bool) -> dict[str, Any]:
     fields, spans = settings.fields, list(map(spell_duration, settings.features.spans))
     lists = {
         "schema.numeric": [name for name in fields.numbers if name != fields.amount],
         "schema.categorical": list(fields.categorical),
         "schema.entities": list(fields.entities.items()),
+        "features.history": settings.features.history,
         "features.spans": spans,
     }
-    # Several features are taken over the longest span, and do not say so in their names. A category
-    # is hashed with its letter case if it is an entity too.
+    # A category is hashed with its letter case if it is an entity too.
     items = {
-        "the longest of features.spans": spans[-1],
-        **{f"schema.entities.{name}": field for name, field in fields.entities.items()},
+        **{f"schema.entities.{name}": " + ".join(f) for name, f in fields.entity_fields.items()},
         **{
             f"{name!r} in schema.categorical": "an entity too"
-            if name in fields.entities.values()
+            if name in fields.hidden
             else "no entity"
             for name in fields.categorical
         },
     }
+    used = sorted(fields.derivation.needs([*fields.numbers, *fields.texts]))
     return (lists if fixed else items) | {
+        **{f"the field {name!r}": _Source(fields, name) for name in used},
+        "features.baseline": spell_duration(settings.features.usual),
         "schema.amount": fields.amount,
         "schema.timezone": fields.timezone,
         "labels.unlabelled": settings.labels.unlabelled,

@@ -11,6 +11,7 @@ app = typer.Typer()
 
 Column = Annotated[str | None, typer.Option(help="This column's name, if the guess is wrong.")]
 Notation = Annotated[str | None, typer.Option(help="As the key of this name under files.")]
+Key = Annotated[str | None, typer.Option(help="As the key of this name under schema.")]
 
 
 @app.command()
@@ -23,12 +24,22 @@ def init(
     dates: Notation = None,
     decimal: Notation = None,
     encoding: Notation = None,
+    sheet: Notation = None,
+    amount: Column = None,
+    time_unit: Key = None,
+    timezone: Key = None,
+    label_keys: Annotated[
+        list[str] | None,
+        typer.Option("--labels-key", help='A key under labels, as time="Opened" or fraud="".'),
+    ] = None,
 ) -> None:
     """Print a commented config that suits a file."""
     from streamfraud.cli.init import init
 
-    notation = {"dates": dates, "decimal": decimal, "encoding": encoding}
-    init(file, labels, {"id": id, "time": time, "label": label}, notation)
+    notation = {"dates": dates, "decimal": decimal, "encoding": encoding, "sheet": sheet}
+    schema = {"id": id, "time": time, "label": label, "amount": amount}
+    keys = dict(pair.partition("=")[::2] for pair in label_keys or ())
+    init(file, labels, schema | {"time_unit": time_unit, "timezone": timezone}, notation, keys)
 
 
 @app.command()

@@ -17,6 +17,7 @@ from streamfraud.errors import CorruptError, FatalError
 from streamfraud.events import Transactions
 from streamfraud.fleet.alignment import Progress, too_far_ahead
 from streamfraud.fleet.worker import Worker
+from streamfraud.intake.deriving import count_bad
 from streamfraud.primitives.compiled import Array
 from streamfraud.primitives.durations import NEVER
 from streamfraud.scoring.model import Model
@@ -30,7 +31,7 @@ from streamfraud_connectors.kafka.fleet.progress import progress_of, time_of
 from streamfraud_connectors.kafka.fleet.shards import Shards
 from streamfraud_connectors.kafka.fleet.topics import FleetTopics
 from streamfraud_connectors.kafka.outputs import dead_letter_record, decision_records
-from streamfraud_connectors.kafka.reader import Reader, joined, set_aside
+from streamfraud_connectors.kafka.reader import Reader, fates, joined, set_aside
 from streamfraud_connectors.kafka.transport import Mark, Outgoing, Polled, place
 from streamfraud_connectors.prometheus import Exporter
 from streamfraud_connectors.vitals import DAMAGED_MODEL
@@ -178,11 +179,14 @@ class Member:
         if not inputs:
             return None, {}, [], Counter()
         rows, problems = self._reader.transactions(joined(inputs, "values"))
-        unusable, ok = set_aside(inputs, problems), problems.spared(len(rows))
+        (unusable, counts), ok = (
+            fates(set_aside(inputs, problems).values()),
+            problems.spared(len(rows)),
+        )
         dead = self._kafka.dead_letters
         topic = dead, self._topics[dead].partitions, self._connection.limits[dead]
-        letters = [dead_letter_record(letter, *topic) for letter in unusable.values() if letter]
-        transactions = self._reader.intake.transactions(rows.filter(ok))
+        letters = [dead_letter_record(letter, *topic) for letter in unusable]
+        transactions = self._reader.intake.transactions(rows := rows.filter(ok))
         source = np.repeat(np.arange(len(inputs)), [len(r.values) for r in inputs.values()])[ok]
         produced_ms, time = np.array(joined(inputs, "produced_ms"))[ok], transactions.time.copy()
         clocks = [shard.clock for shard in self._shards.values()]
@@ -192,8 +196,7 @@ class Member:
             own = source == at
             time[own] = self._guard.times(name, time[own], produced_ms[own], times[name])
             times[name] = int(time[own].max(initial=times[name]))
-        counts = Counter({"dead letters": len(letters), "tombstones": len(unusable) - len(letters)})
-        return (transactions.at(time), produced_ms), times, letters, counts
+        return (transactions.at(time), produced_ms), times, letters, counts + count_bad(rows)
 
     def _survey(self) -> None:
         marks = self._connection.marks() | self._marks

@@ -7,7 +7,9 @@ from tempfile import TemporaryDirectory
 
 from streamfraud.drivers.resuming import recover
 from streamfraud.engine.engine import Engine
+from streamfraud.errors import UserError
 from streamfraud.fleet.seeding import seeds
+from streamfraud.primitives.durations import spell_duration
 from streamfraud.scoring.model import Model
 from streamfraud.settings import Settings
 from streamfraud_connectors.kafka.clients import Clients
@@ -44,6 +46,10 @@ def set_up(
         if blank := not has_manifest(path):
             path = Path(stack.enter_context(TemporaryDirectory()))
         workspace = stack.enter_context(for_daemon(path, settings, secret))
+        if (usual := workspace.settings.features.usual) != settings.features.usual:
+            raise UserError(
+                f'{path} needs features.baseline = "{spell_duration(usual)}" in a fleet'
+            )
         reader = Reader.of(settings, secret)
         # As a single daemon would start: this fences one, and settles its last batch.
         with closing(KafkaStream(settings, clients, reader, Owner(), lambda: True)) as stream:

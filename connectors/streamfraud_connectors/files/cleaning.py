@@ -1,0 +1,144 @@
+"""Turns a file's rows into clean transactions, each with what the file says of its label."""
+
+import time
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+
+from streamfraud.events import FRAUD, UNKNOWN, VOID
+from streamfraud.expressions.terms import NUMBER, TEXT, TIME, Scope, Type
+from streamfraud.intake.deriving import bad_values, count_bad, given
+from streamfraud.intake.intake import Intake
+from streamfraud.intake.problems import Problems
+from streamfraud.intake.values import as_text
+from streamfraud.primitives.compiled import Array
+from streamfraud.primitives.durations import NEVER
+from streamfraud.settings import Settings
+from streamfraud_connectors.files.batch import FileRows, fold
+from streamfraud_connectors.files.formats import Source
+from streamfraud_connectors.files.notation import Notation
+from streamfraud_connectors.files.rejects import Rejects
+
+LABEL, KNOWN, INCUMBENT, SENT = "$label", "$known", "$incumbent", "$sent "
+
+
+class Cleaning:
+    """If not `labelled`, the labels come from another file. For `sending`, the fields that a record
+    needs are kept too, each under `SENT` and its name.
+
+    `latest` is that of `schema.label_time`. `frauds` are `undated`, or dated `early`, or neither.
+    """
+
+    def __init__(self, source: Source, settings: Settings, labelled: bool, sending: bool) -> None:
+        self._source, self._fields, self._sending = source, settings.fields, sending
+        fields = settings.fields
+        self._label, self._dated = (fields.label, fields.label_time) if labelled else (None, None)
+        self._declined = fields.conditions.get("declined")
+        more = [self._label, self._dated, fields.incumbent]
+        more += [name for name, _ in self._declined.reads] if self._declined else []
+        self._intake, self._live = Intake(settings, more=[*filter(None, more)]), Intake(settings)
+        self._wanted, reads = self._find_columns()
+        self._joined = fields.time in fields.derived and self._type(fields.time) is TEXT
+        times = [name for name, type in reads if type is TIME] + [given(fields.time)] * self._joined
+        numbers = [name for name, type in reads if type is NUMBER]
+        times = [] if fields.time_format else times
+        self._notation = Notation(source, [*numbers, *times], times)
+        self.latest, self.counts = NEVER, Counter[str]()
+
+    def tables(self, rejects: Rejects) -> Iterator[pa.Table]:
+        intake, fields, first = self._intake, self._fields, 0
+        for batch in self._notation.read(self._batches):
+            raw, problems, now = batch.table, batch.problems, time.time_ns() // 1000
+            if fields.id is None:
+                raw = raw.append_column(intake.id, pa.array(np.arange(first, first + len(raw))))
+            scope, bad = intake.deriver.derive(raw)
+            clean = self._labelled(intake.cleaned(scope, bad, now, problems), scope, now, problems)
+            if name := fields.incumbent:
+                scores = intake.numbers(scope.columns[name], name, Problems())
+                clean = clean.append_column(INCUMBENT, scores)
+            for name in self._live.inputs if self._sending else ():
+                if name in raw.column_names and not self._live.is_kept(name):
+                    clean = clean.append_column(SENT + name, as_text(raw[name]))
+            rejects.add(batch)
+            first += len(raw)
+            self.counts.update(count_bad(clean := clean.filter(problems.spared(len(raw)))))
+            yield clean
+
+    def warnings(self) -> Iterator[str]:
+        counts, fields = self.counts, self._fields
+        if self._dated and counts["undated"]:
+            yield (
+                f"{counts['undated']:,} frauds have no {self._dated!r}, so each is known after"
+                " labels.delay."
+            )
+        if counts["early"] > counts["frauds"] / 2:
+            yield f"{self._dated!r} is mostly no later than the payment, which flatters a backtest."
+        for name, count in bad_values(counts).items():
+            if name == fields.currency:
+                yield (
+                    f"{count:,} transactions have a {name!r} that schema.rates lacks. Their amounts"
+                    " are missing, from the features and from the sums of money."
+                )
+            else:
+                yield f"In {count:,} transactions a bad value left {name!r} missing."
+        signs = sorted(self._notation.currencies.get(fields.amount or "", ()))
+        if len(signs) > 1 and not fields.rates:
+            yield (
+                f"{fields.amount!r} is in {', '.join(signs)}, which are added up as if they were"
+                " one currency. Give each row's as schema.currency, with schema.rates."
+            )
+
+    def _type(self, name: str) -> Type:
+        return self._fields.derivation.derived[name].type
+
+    def _find_columns(self) -> tuple[list[str], set[tuple[str, Type]]]:
+        """An alias is read if the file has it. What it stands for may then be absent."""
+        deriver, fields = self._intake.deriver, self._fields
+        wanted = [name for name in deriver.names if fields.id or name != self._intake.id]
+        reads = set(deriver.reads)
+        if deriver.aliased:
+            present = set(map(fold, self._source.names(self._intake.inputs)))
+            for name, own in deriver.aliased.items():
+                if all(fold(field) in present for field, _ in own):
+                    spare = fields.derivation.needs([name])
+                    wanted = [n for n in wanted if n not in spare or fold(n) in present]
+                    wanted, reads = [*wanted, *(field for field, _ in own)], reads | own
+        return wanted, {(name, type) for name, type in reads if name in wanted}
+
+    def _batches(self) -> Iterator[FileRows]:
+        """A time that is joined from text has the file's notation, like one from a single cell."""
+        for batch in self._source.read(self._wanted):
+            if self._joined:
+                text = self._intake.deriver.derive(batch.table)[0].columns[self._fields.time]
+                batch = replace(
+                    batch, table=batch.table.append_column(given(self._fields.time), text)
+                )
+            yield batch
+
+    def _labelled(self, clean: pa.Table, scope: Scope, now: int, problems: Problems) -> pa.Table:
+        intake, raw = self._intake, scope.columns
+        paid = clean[self._fields.time].cast(pa.int64()).to_numpy()
+        verdicts, known = np.full(len(clean), UNKNOWN, np.int8), np.full(len(clean), NEVER)
+        if self._label:
+            verdicts = intake.verdicts(raw[self._label], self._label, problems)
+        if self._dated:
+            known = intake.times(raw[self._dated], self._dated, now, problems)
+            if not self._label:  # Only a disputed payment has a date of dispute.
+                verdicts[known != NEVER] = FRAUD
+        kept = problems.spared(len(clean))
+        self._count(known[kept], paid[kept], verdicts[kept] == FRAUD)
+        if self._declined:
+            void = (self._declined.run(scope) == 1) & (verdicts != FRAUD)
+            verdicts[void], known[void] = VOID, paid[void]
+            self.counts["declined"] += int(np.sum(void & kept))
+        if self._dated or self._declined:
+            clean = clean.append_column(KNOWN, pa.array(known, mask=known == NEVER))
+        return clean.append_column(LABEL, pa.array(verdicts))
+
+    def _count(self, known: Array, paid: Array, fraud: Array) -> None:
+        self.latest, undated = int(known.max(initial=self.latest)), known == NEVER
+        kinds = {"frauds": True, "undated": undated, "early": ~undated & (known <= paid)}
+        self.counts.update({kind: int(np.sum(fraud & rows)) for kind, rows in kinds.items()})

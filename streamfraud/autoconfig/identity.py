@@ -1,0 +1,95 @@
+"""Finds the transaction's id: the column that the labels name, or one that looks the part."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow.compute as pc
+
+from streamfraud.autoconfig.entities import entity_kind
+from streamfraud.autoconfig.guess import Guess
+from streamfraud.autoconfig.sample import Column
+from streamfraud.errors import UserError
+from streamfraud.expressions.syntax import quoted
+from streamfraud.intake.values import as_text
+from streamfraud.primitives.compiled import Array
+from streamfraud.primitives.durations import NEVER
+from streamfraud_connectors.files import vocabulary as usual
+from streamfraud_connectors.files.batch import fold
+from streamfraud_connectors.files.chargebacks import label_rows
+from streamfraud_connectors.files.formats import Source
+from streamfraud_connectors.files.tables import stack
+
+_UNIQUE = 0.9
+
+
+def find_id(guess: Guess, given: str | None, times: Array, labels: Path | None) -> Column | None:
+    able = [c for c in guess.free if not (c.is_measure or c.has_dates) and _names_rows(c, times)]
+    id = guess.named(given) if given else None
+    if not id and labels:
+        id = _named_by(Source(labels, guess.columns[0].source.files), able)
+    if not id:
+        able = [
+            c
+            for c in able
+            if entity_kind(c) is None
+            or (c.words & usual.PAYMENT and not c.words & set(usual.ENTITY))
+        ]
+        likely = [
+            c for c in able if c.words & usual.ID or c.mostly(r"^[#\pL]{1,8}[-_]?\w*\d\w*$", 0.99)
+        ]
+        id = max(likely, key=_merit, default=None)
+    if not id:
+        guess.doubts.append("No column looks like an id, so rows go by their number; see --id.")
+        return None
+    guess.assign("id", id)
+    if id.distinct < 0.99 * id.filled:
+        _one_row_each(guess, id)
+    return id
+
+
+def _merit(column: Column) -> tuple[bool, ...]:
+    is_id = bool(column.words & usual.ID)
+    return is_id and bool(column.words & usual.PAYMENT), is_id, column.words <= usual.ID
+
+
+def _names_rows(column: Column, times: Array) -> bool:
+    """Nearly every value is one payment's, though that may have several rows at one time."""
+    if column.filled < _UNIQUE * len(times) or column.distinct < len(times) / 20:
+        return False
+    pairs = pd.DataFrame({"id": column.text.to_pandas(), "time": times})
+    pairs = pairs[pairs["time"] != NEVER].dropna().drop_duplicates()
+    return bool(pairs["id"].nunique() > _UNIQUE * len(pairs))
+
+
+def _named_by(labels: Source, able: list[Column]) -> Column | None:
+    table = stack([batch.table for batch in label_rows(labels, [c.name for c in able])])
+    theirs = {name: as_text(table[name]).drop_null() for name in table.column_names}
+    matches = {
+        (ours.name, name): pc.is_in(values, ours.text).true_count
+        for ours in able
+        for name, values in theirs.items()
+    }
+    most = max(matches.values(), default=0)
+    pairs = [pair for pair, count in matches.items() if count and count >= most / 2]
+    pairs = [(ours, name) for ours, name in pairs if fold(ours) == fold(name)] or pairs
+    found = [column for column in able if column.name in dict(pairs)]
+    found = [column for column in found if column.words & usual.ID] or found
+    if len(found) > 1:
+        names = " or ".join(repr(column.name) for column in found)
+        raise UserError(f"{labels.path} may name its transactions by {names}; say which with --id")
+    return next(iter(found), None)
+
+
+def _one_row_each(guess: Guess, id: Column) -> None:
+    """An order's further lines often lack its total."""
+    guess.notes.append(f"Rows that share {id.name!r} are one transaction. The first counts.")
+    first = ~id.text.to_pandas().duplicated().to_numpy()
+    for column in guess.free:
+        if (
+            column.words & set(usual.AMOUNT)
+            and not column.words & (usual.PART | usual.AFTER)
+            and np.array_equal(column.text.is_valid().to_numpy(False), first)
+        ):
+            guess.schema["where"] = f"{quoted(column.name)} is not null"
+            return

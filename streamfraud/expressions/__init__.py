@@ -1,0 +1,1 @@
+"""SQL scalar expressions over columns, for derived fields and rules."""

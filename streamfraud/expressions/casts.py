@@ -1,0 +1,123 @@
+"""From one type to another: where a use calls for it, and where `cast` asks."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import datetime
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streamfraud.expressions.functions import FUNCTIONS
+from streamfraud.expressions.terms import (
+    ANY,
+    BOOLEAN,
+    DATE,
+    INTERVAL,
+    NULL,
+    NUMBER,
+    TEXT,
+    TIME,
+    Scope,
+    Term,
+    Type,
+    Value,
+    constant,
+    made_of,
+    to_arrow,
+    whole,
+)
+from streamfraud.expressions.times import strftime, truncate
+
+_WHOLE = ("int", "integer", "bigint", "smallint", "tinyint", "hugeint", "long")
+_NAMES = {
+    **dict.fromkeys([*_WHOLE, "double", "float", "real", "decimal", "numeric"], NUMBER),
+    **dict.fromkeys(["varchar", "text", "string"], TEXT),
+    **dict.fromkeys(["boolean", "bool"], BOOLEAN),
+    **dict.fromkeys(["timestamp", "timestamptz", "datetime"], TIME),
+    "date": DATE,
+}
+_WIDER = {(BOOLEAN, NUMBER), (DATE, TIME)}
+
+
+def fits(term: Term, type: Type, rereading: bool = False) -> bool:
+    """Without a cast. If `rereading`, a field may be read as another type than its usual one."""
+    if term.type in (type, NULL) or (term.type, type) in _WIDER:
+        return True
+    if term.type is ANY or (rereading and term.retype) or isinstance(term.literal, str):
+        return type not in (INTERVAL, DATE) or (rereading and type is DATE)
+    return False
+
+
+def common(terms: Sequence[Term]) -> Type:
+    """The type in which they meet. A quoted constant, like a field, goes along with the others."""
+    types = {term.type for term in terms if not isinstance(term.literal, str)} - {NULL, ANY}
+    types -= {narrow for narrow, wide in _WIDER if wide in types}
+    if len(types) > 1 and TEXT in types and all(t.retype for t in terms if t.type is TEXT):
+        types.remove(TEXT)
+    if len(types) > 1:
+        raise ValueError(f"it mixes {' and '.join(sorted(t.value for t in types))}; use cast")
+    if types:
+        return types.pop()
+    return next((t for t in (TEXT, ANY) if any(term.type is t for term in terms)), NULL)
+
+
+def converted(term: Term, type: Type) -> Term:
+    if term.type is type:
+        return term
+    if term.type is NULL:
+        return constant(None, type)
+    if type is DATE:
+        times = converted(term, TIME)
+        return made_of(DATE, lambda s: truncate(s.zone, "day", times.run(s)), times)
+    if (term.type, type) in _WIDER:
+        return replace(term, type=type, retype=None)
+    if term.retype:
+        return term.retype(type)
+    if INTERVAL in (term.type, type) or (
+        {term.type, type} & {TIME, DATE} and TEXT not in (term.type, type)
+    ):
+        raise ValueError(f"{term.type.value} cannot be {type.value}")
+    if type is TEXT:
+        return made_of(TEXT, lambda s: _spelt(s, term.run(s), term.type), term)
+    if term.type is NUMBER:
+        return made_of(BOOLEAN, lambda s: np.abs(np.sign(term.run(s))), term)
+    if isinstance(term.literal, str) and type is not BOOLEAN:
+        try:
+            if type is NUMBER:
+                return constant(float(np.asarray_chkfinite(float(term.literal))), NUMBER)
+            datetime.fromisoformat(term.literal)
+        except ValueError:
+            raise ValueError(f"a quoted constant here must be {type.value}") from None
+    return made_of(type, lambda s: s.parse(term.run(s), type), term)
+
+
+def cast(term: Term, name: str, lenient: bool) -> Term:
+    if name not in _NAMES:
+        raise ValueError(
+            "the types are integer, double, decimal, varchar, boolean, timestamp, date"
+        )
+    term = replace(term, literal=None) if lenient else term
+    inner, [rounding] = converted(term, _NAMES[name]), FUNCTIONS["round"]
+
+    def run(scope: Scope) -> Value:
+        with scope.only(np.full(scope.rows, not lenient)):
+            values = inner.run(scope)
+            if name not in _WHOLE:
+                return values
+            # As in DuckDB, a half goes to the even side from a number, and outwards from text.
+            rounded = np.rint(values) if term.type is NUMBER else rounding.run(values)
+            return scope.checked(np.where(np.abs(rounded) < 2**53, rounded, np.nan), values)
+
+    return made_of(inner.type, run, inner)
+
+
+def _spelt(scope: Scope, values: Value, type: Type) -> pa.Array:
+    """A whole number has no ".0", since 5411 and 5411.0 are one value."""
+    if type in (TIME, DATE):
+        return strftime(scope.zone, values, "%Y-%m-%d" + " %H:%M:%S" * (type is TIME))
+    text = to_arrow(values, type).cast(pa.string())
+    if type is BOOLEAN:
+        return text
+    is_whole = (values % 1 == 0) & (np.abs(values) < 2**62)
+    return pc.if_else(pa.array(is_whole), whole(values).cast(pa.string()), text)

@@ -1,0 +1,107 @@
+"""Checks a tree's types, and turns it into column operations."""
+
+import inspect
+from collections.abc import Callable
+from difflib import get_close_matches
+from typing import Any
+
+import numpy as np
+
+from streamfraud.expressions import text as text  # It registers its functions.
+from streamfraud.expressions.casts import converted, fits
+from streamfraud.expressions.forms import FORMS, condition
+from streamfraud.expressions.functions import FUNCTIONS, Function
+from streamfraud.expressions.syntax import FIELD, LITERAL, ExpressionError, Node
+from streamfraud.expressions.terms import (
+    ANY,
+    BOOLEAN,
+    NULL,
+    NUMBER,
+    TEXT,
+    Scope,
+    Term,
+    Type,
+    Value,
+    constant,
+    made_of,
+)
+
+_LITERALS = {float: NUMBER, bool: BOOLEAN, str: TEXT, type(None): NULL}
+
+# Gives the term of a field, or of any other node that the caller has its own meaning for.
+Resolver = Callable[[Node], Term | None]
+
+
+def compile_tree(node: Node, resolve: Resolver, wanted: Type = ANY) -> Term:
+    """Fields that it merely passes on are read as the `wanted` type. A truth must be one."""
+    term = _compiled(node, resolve)
+    try:
+        if wanted is BOOLEAN:
+            term = condition(term)
+        elif wanted is NUMBER or (term.type is ANY and wanted is not ANY):
+            term = converted(term, wanted)
+    except ValueError as error:
+        raise ExpressionError(str(error), node.at) from None
+
+    def run(scope: Scope) -> Value:
+        with np.errstate(all="ignore"):
+            return term.run(scope)
+
+    return made_of(term.type, run, term)
+
+
+def _compiled(node: Node, resolve: Resolver) -> Term:
+    if node.name == LITERAL:
+        return constant(node.value, _LITERALS[type(node.value)])
+    if term := resolve(node):
+        return term
+    assert node.name != FIELD
+    if node.name not in FORMS and node.name not in FUNCTIONS:
+        names = [name for name in [*FORMS, *FUNCTIONS] if name.isidentifier()]
+        hint = "".join(f"; did you mean {n}?" for n in get_close_matches(node.name, names, 1))
+        raise ExpressionError(f"there is no function {node.name}{hint}", node.at)
+    arguments = [_compiled(argument, resolve) for argument in node.arguments]
+    try:
+        return _call(node.name, arguments)
+    except ValueError as error:
+        raise ExpressionError(f"{node.name}: {error}", node.at) from None
+
+
+def _call(name: str, arguments: list[Term]) -> Term:
+    if form := FORMS.get(name):
+        try:
+            inspect.signature(form).bind(*arguments)
+        except TypeError:
+            raise ValueError(f"it cannot take {len(arguments)} arguments") from None
+        return form(*arguments)
+    if name == "||":
+        arguments = [converted(argument, TEXT) for argument in arguments]
+    for rereading in (False, True):
+        for function in FUNCTIONS[name]:
+            if 0 <= len(function.takes) - len(arguments) <= function.optional and all(
+                isinstance(term.literal, kind)
+                if kind in (str, float)
+                else fits(term, kind, rereading)
+                for term, kind in zip(arguments, function.takes, strict=False)
+            ):
+                return _applied(function, arguments)
+    spelt: dict[Any, str] = {str: "a quoted constant", float: "a constant number"}
+    forms = [", ".join(spelt.get(k) or k.value for k in f.takes) for f in FUNCTIONS[name][:2]]
+    given = ", ".join(argument.type.value for argument in arguments)
+    raise ValueError(f"it takes ({') or ('.join(forms)}), and was given ({given})")
+
+
+def _applied(function: Function, arguments: list[Term]) -> Term:
+    pairs = list(zip(arguments, function.takes, strict=False))
+    parts = [t.literal if kind in (str, float) else converted(t, kind) for t, kind in pairs]
+    terms = [part for part in parts if isinstance(part, Term)]
+    if function.check:
+        function.check(*(part for part in parts if not isinstance(part, Term)))
+
+    def run(scope: Scope) -> Value:
+        given = [part.run(scope) if isinstance(part, Term) else part for part in parts]
+        result = function.run(*[scope.zone] * function.zoned, *given)
+        columns = (v for v, part in zip(given, parts, strict=True) if isinstance(part, Term))
+        return scope.checked(result if terms else np.full(scope.rows, result), *columns)
+
+    return made_of(function.gives, run, *terms)

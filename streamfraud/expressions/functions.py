@@ -1,0 +1,106 @@
+"""The register of functions, and the mathematical ones. text.py and times.py add theirs."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from streamfraud.expressions.terms import BOOLEAN, NUMBER, Type, Value
+from streamfraud.primitives.compiled import Array
+
+_EARTH_KM = 6371.0088  # The mean radius.
+
+
+@dataclass(frozen=True)
+class Function:
+    """`run` takes a column for each of `takes`. The last `optional` of them may be left out.
+
+    Where `takes` has `str` or `float`, it takes a constant. `check` is given those constants at
+    the start, and raises a `ValueError`. A `zoned` function takes the time zone first.
+    """
+
+    takes: tuple[Any, ...]
+    gives: Type
+    run: Callable[..., Value]
+    optional: int = 0
+    check: Callable[..., object] | None = None
+    zoned: bool = False
+
+
+FUNCTIONS: dict[str, list[Function]] = defaultdict(list)
+
+
+def define(
+    names: str, takes: list[Any], gives: Type, run: Callable[..., Value], **options: Any
+) -> None:
+    """Of a name's several forms, the first that fits its arguments is taken."""
+    for name in names.split():
+        FUNCTIONS[name].append(Function(tuple(takes), gives, run, **options))
+
+
+def _round(values: Array, digits: Any = 0.0) -> Array:
+    """Halves go away from zero."""
+    scale = 10.0 ** np.abs(digits := np.rint(digits))
+    scaled = np.where(digits < 0, values / scale, values * scale)
+    rounded = np.trunc(scaled) + np.sign(scaled) * (np.abs(scaled - np.trunc(scaled)) >= 0.5)
+    return np.asarray(np.where(digits < 0, rounded * scale, rounded / scale))
+
+
+def _power(base: Array, exponent: Array) -> Array:
+    return np.where(np.isnan(base + exponent), np.nan, base**exponent)
+
+
+def _logarithm(base: Array, values: Array) -> Array:
+    return np.where(base == 0, np.nan, np.log10(values) / np.log10(base))
+
+
+def _distance_km(*degrees: Array) -> Array:
+    """Along the great circle, by the haversine formula."""
+    north, east, north_2, east_2 = map(np.radians, degrees)
+    across = np.cos(north) * np.cos(north_2) * np.sin((east_2 - east) / 2) ** 2
+    half = np.sqrt((np.sin((north_2 - north) / 2) ** 2 + across).clip(0, 1))
+    on_earth = np.abs(degrees[::2]).max(axis=0) <= 90
+    return np.where(on_earth, 2 * _EARTH_KM * np.arcsin(half), np.nan)
+
+
+_UNARY: dict[str, Callable[..., Value]] = {
+    "+": np.positive,
+    "-": np.negative,
+    "abs": np.abs,
+    "sign": np.sign,
+    "floor": np.floor,
+    "ceil ceiling": np.ceil,
+    "trunc": np.trunc,
+    "sqrt": np.sqrt,
+    "exp": np.exp,
+    "ln": np.log,
+    "log log10": np.log10,
+    "log2": np.log2,
+    "sin": np.sin,
+    "cos": np.cos,
+    "tan": np.tan,
+    "asin": np.arcsin,
+    "acos": np.arccos,
+    "atan": np.arctan,
+    "radians": np.radians,
+    "degrees": np.degrees,
+}
+_BINARY: dict[str, Callable[..., Value]] = {
+    "+": np.add,
+    "-": np.subtract,
+    "*": np.multiply,
+    "/": np.divide,
+    "//": lambda above, below: np.trunc(above / below),
+    "% mod": np.fmod,
+    "^ pow power": _power,
+    "atan2": np.arctan2,
+    "log": _logarithm,
+}
+for _count, _table in enumerate([_UNARY, _BINARY], 1):
+    for _names, _run in _table.items():
+        define(_names, [NUMBER] * _count, NUMBER, _run)
+define("round", [NUMBER, NUMBER], NUMBER, _round, optional=1)
+define("distance_km", [NUMBER] * 4, NUMBER, _distance_km)
+define("not", [BOOLEAN], BOOLEAN, lambda truths: 1 - truths)

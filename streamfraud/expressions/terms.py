@@ -1,0 +1,168 @@
+"""What a compiled expression is, and what it runs on.
+
+A value is a whole column. Text is an Arrow array. All else is float64 with NaN for null: a truth
+is 0 or 1, and a time or an interval is microseconds, which are exact until the year 2255.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streamfraud.primitives.compiled import Array
+
+TEXT_BYTES = 2048
+
+
+class Type(Enum):
+    NUMBER = "a number"
+    BOOLEAN = "true or false"
+    TEXT = "text"
+    TIME = "a time"
+    DATE = "a date"
+    INTERVAL = "an interval"
+    ANY = "a field"  # It is read as whatever its use calls for. Until then it is text.
+    NULL = "null"
+
+
+NUMBER, BOOLEAN, TEXT, TIME, DATE, INTERVAL, ANY, NULL = Type
+
+Value = Any
+# Reads a column as a type. Also says which rows held something else.
+Reader = Callable[[Any, Type], tuple[Value, Array]]
+
+
+class Scope:
+    """One batch. `bad` gathers the rows in which a value had to become null."""
+
+    def __init__(self, rows: int, columns: Mapping[str, Any], reader: Reader, zone: str) -> None:
+        self.rows, self.columns, self.zone, self._reader = rows, columns, zone, reader
+        self.bad, self._active = np.zeros(rows, bool), np.ones(rows, bool)
+        self._read: dict[tuple[str, Type], tuple[Value, Array]] = {}
+
+    def field(self, name: str, type: Type) -> Value:
+        if (name, type) not in self._read:
+            values, bad = self._reader(self.columns[name], type)
+            if type is TEXT:
+                values, bad = _shortened(values)
+            self._read[name, type] = values, bad
+        values, bad = self._read[name, type]
+        self.flag(bad)
+        return values
+
+    def replace(self, name: str, column: Any) -> None:
+        self.columns = {**self.columns, name: column}
+        self._read = {key: read for key, read in self._read.items() if key[0] != name}
+
+    def parse(self, text: pa.Array, type: Type) -> Value:
+        values, bad = self._reader(pa.chunked_array([text]), type)
+        self.flag(bad)
+        return values
+
+    def flag(self, rows: Array) -> None:
+        self.bad |= rows & self._active
+
+    def checked(self, values: Value, *given: Value) -> Value:
+        """A result that is endless, too long or missing, though all was given, is a bad value."""
+        if isinstance(values, np.ndarray):
+            if not (odd := ~np.isfinite(values)).any():
+                return values
+            values = np.where(odd, np.nan, values)
+        else:
+            values = _shortened(values)[0]
+            odd = is_null(values)
+        for operand in given if odd.any() else ():
+            odd = odd & ~is_null(operand)
+        self.flag(odd)
+        return values
+
+    @contextmanager
+    def only(self, rows: Array) -> Iterator[None]:
+        """The other rows will not use what is computed meanwhile, so nothing in them is bad."""
+        active, self._active = self._active, self._active & rows
+        yield
+        self._active = active
+
+
+@dataclass(frozen=True)
+class Term:
+    """`reads` has each field with the type that it is read as. `literal` is a constant's value.
+
+    `retype` is there while fields could still be read as another type.
+    """
+
+    type: Type
+    run: Callable[[Scope], Value]
+    reads: frozenset[tuple[str, Type]] = frozenset()
+    literal: Any = None
+    retype: Callable[[Type], "Term"] | None = None
+
+
+def field(name: str, type: Type = ANY) -> Term:
+    read = TEXT if type is ANY else type
+    return Term(
+        type,
+        lambda s: s.field(name, read),
+        frozenset([(name, read)]),
+        None,
+        lambda t: field(name, t),
+    )
+
+
+def constant(value: Any, type: Type) -> Term:
+    if type in (TEXT, ANY):
+        text = pa.scalar(value, pa.string())
+        return Term(type, lambda s: pa.repeat(text, s.rows), literal=value)
+    number = np.nan if value is None else float(value)
+    return Term(type, lambda s: np.full(s.rows, number), literal=value)
+
+
+def made_of(type: Type, run: Callable[[Scope], Value], *parts: Term) -> Term:
+    return Term(type, run, frozenset().union(*(part.reads for part in parts)))
+
+
+def is_null(values: Value) -> Array:
+    if isinstance(values, np.ndarray):
+        return np.asarray(np.isnan(values))
+    if not values.null_count:
+        return np.zeros(len(values), bool)
+    return np.asarray(values.is_null().to_numpy(zero_copy_only=False))
+
+
+def floats(values: pa.Array) -> Array:
+    """Arrow's truths, numbers or times as ours."""
+    if pa.types.is_timestamp(values.type):
+        values = values.cast(pa.int64())
+    if values.null_count:
+        values = values.cast(pa.float64(), safe=False)
+    return np.asarray(values.to_numpy(zero_copy_only=False), np.float64)
+
+
+def where(rows: Array, these: Value, others: Value) -> Value:
+    if isinstance(these, np.ndarray):
+        return np.where(rows, these, others)
+    return pc.if_else(pa.array(rows), these, others)
+
+
+def whole(values: Array) -> pa.Array:
+    gaps = np.isnan(values)
+    return pa.array(np.where(gaps, 0, values).clip(-(2**62), 2**62).astype(np.int64), mask=gaps)
+
+
+def to_arrow(values: Value, type: Type) -> pa.Array:
+    if type in (TIME, DATE):
+        return whole(values).cast(pa.timestamp("us", "UTC"))
+    if type is BOOLEAN:
+        return pa.array(values == 1, mask=np.isnan(values))
+    return values if type in (TEXT, ANY) else pa.array(values, from_pandas=True)
+
+
+def _shortened(text: pa.Array) -> tuple[pa.Array, Array]:
+    offsets = np.frombuffer(text.buffers()[1] or bytes(4), np.int32, len(text) + 1, 4 * text.offset)
+    long = offsets[1:] - offsets[:-1] > TEXT_BYTES
+    return (pc.if_else(pa.array(long), None, text) if long.any() else text), long

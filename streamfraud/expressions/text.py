@@ -1,0 +1,211 @@
+"""The functions on text."""
+
+import ipaddress
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streamfraud.expressions.functions import define
+from streamfraud.expressions.terms import (
+    BOOLEAN,
+    NUMBER,
+    TEXT,
+    TEXT_BYTES,
+    Type,
+    Value,
+    floats,
+    is_null,
+    whole,
+)
+from streamfraud.primitives.compiled import Array
+
+_REPLACEMENT = 32  # With the limit on text, it bounds what one call can make of a row.
+_OCTET = r"(?P<{}>25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)"
+_IPV4 = "^(?:::ffff:)?" + r"\.".join(map(_OCTET.format, "abcd")) + "$"
+
+
+def _define(names: str, takes: list[Any], gives: Any, run: Any, **options: Any) -> None:
+    """Arrow wants one value of each further argument, so rows go in groups that share them."""
+
+    def once(text: pa.Array, given: list[Any]) -> Value:
+        if any(value is None or value != value for value in given):
+            return pa.nulls(len(text), pa.string() if gives is TEXT else pa.float64())
+        far = 2 * TEXT_BYTES
+        given = [round(np.clip(v, -far, far)) if isinstance(v, float) else v for v in given]
+        return run(text, *given).cast(pa.string() if gives is TEXT else pa.float64())
+
+    def grouped(text: pa.Array, *columns: Any) -> Value:
+        if not len(text):
+            result = once(text, [None])
+        elif all(map(_is_constant, columns)):
+            result = once(text, [_at(column, 0) for column in columns])
+        else:
+            frame = pd.DataFrame({n: np.asarray(c) for n, c in enumerate(columns) if np.ndim(c)})
+            groups = list(frame.groupby(list(frame), dropna=False).indices.values())
+            parts = [once(text.take(rows), [_at(c, rows[0]) for c in columns]) for rows in groups]
+            result = pa.concat_arrays(parts).take(np.argsort(np.concatenate(groups)))
+        return result if gives is TEXT else floats(result)
+
+    define(names, [TEXT, *takes], gives, grouped, **options)
+
+
+def _is_constant(column: Any) -> bool:
+    if isinstance(column, str | float) or len(column) == 1:
+        return True
+    if isinstance(column, np.ndarray):
+        return bool((column == column[0]).all())
+    return bool(column[1:].equals(column[:-1]))
+
+
+def _at(column: Any, row: int) -> Any:
+    if isinstance(column, str | float):
+        return column
+    return float(column[row]) if isinstance(column, np.ndarray) else column[row].as_py()
+
+
+def _slice(text: pa.Array, start: int, stop: int | None) -> pa.Array:
+    return pc.utf8_slice_codeunits(text, start, TEXT_BYTES if stop is None else stop)
+
+
+def _substring(text: pa.Array, start: int, length: int = 4 * TEXT_BYTES) -> pa.Array:
+    """Counted from 1, or back from the end. A negative length takes what lies before."""
+    first, stop = sorted([start - (start >= 0), start - (start >= 0) + length])
+    if start >= 0:
+        return _slice(text, max(first, 0), max(stop, 0))
+    return _slice(text, first, None if stop >= 0 else stop)
+
+
+def _split_part(text: pa.Array, separator: str, number: int) -> pa.Array:
+    if not separator or not number:
+        return _substring(text, number, int(number != 0))
+    lists = pc.split_pattern(text, separator, max_splits=number if number > 0 else None)
+    bounds = lists.offsets.to_numpy()
+    at = bounds[:-1] + number - 1 if number > 0 else bounds[1:] + number
+    at = np.where((at >= bounds[:-1]) & (at < bounds[1:]), at, len(lists.values))
+    return pa.concat_arrays([lists.values, pa.array([""])]).take(pa.array(at, mask=is_null(text)))
+
+
+def _position(text: pa.Array, part: str) -> pa.Array:
+    before = pc.utf8_length(_split_part(text, part, 1 if part else 0))
+    return pc.if_else(pc.match_substring(text, part), pc.add(before, 1), 0)
+
+
+def _padder(pad: Callable[..., pa.Array]) -> Callable[..., pa.Array]:
+    return lambda text, width, mark: pad(_slice(text, 0, max(width, 0)), max(width, 0), mark)
+
+
+def _one_character(mark: str) -> None:
+    if len(mark) != 1:
+        raise ValueError("it pads with one character")
+
+
+def _like(text: pa.Array, pattern: str, ignore_case: bool = False) -> pa.Array:
+    return pc.match_like(text, pattern.replace("\\", "\\\\"), ignore_case=ignore_case)
+
+
+def _matches(text: pa.Array, pattern: str, flags: str = "") -> pa.Array:
+    return pc.match_substring_regex(text, pattern, ignore_case="i" in flags)
+
+
+def _extract(text: pa.Array, pattern: str, group: int = 0) -> pa.Array:
+    found = pc.replace_substring_regex(text, f"^(?s:.*?)({pattern})(?s:.*)$", f"\\{group + 1}")
+    return pc.if_else(pc.match_substring_regex(text, pattern), found, "")
+
+
+def _replace_pattern(text: pa.Array, pattern: str, new: str, flags: str = "") -> pa.Array:
+    pattern = "(?i)" * ("i" in flags) + pattern
+    if "g" in flags:
+        return pc.replace_substring_regex(text, pattern, _short(new))
+    # Arrow's own limit on replacements loses sight of what surrounds the match.
+    shifted = "\\".join(
+        f"{int(part[0]) + 2}{part[1:]}" if at and part[:1].isdigit() else part
+        for at, part in enumerate(_short(new).split("\\"))
+    )
+    return pc.replace_substring_regex(text, f"^((?s:.*?))({pattern})", "\\1" + shifted)
+
+
+def _short(replacement: str) -> str:
+    if len(replacement) > _REPLACEMENT:
+        raise ValueError(f"a replacement has at most {_REPLACEMENT} characters")
+    return replacement
+
+
+def _ip_prefix(text: pa.Array, bits: int = 24, bits_6: int = 48) -> pa.Array:
+    """The network, as in 203.0.113.0/24. That of 0.0.0.0 or :: is null."""
+    if not (0 <= bits <= 32 and 0 <= bits_6 <= 128):
+        raise ValueError("a prefix has up to 32 bits, and one of IPv6 up to 128")
+    octets = [floats(part.cast(pa.int16())) for part in pc.extract_regex(text, _IPV4).flatten()]
+    address: Array = np.dot(256.0 ** np.arange(3, -1, -1), octets)
+    network = np.where(address == 0, np.nan, address - address % 2 ** (32 - bits))
+    parts = [whole(network // 256**at % 256).cast(pa.string()) for at in (3, 2, 1, 0)]
+    found = pc.binary_join_element_wise(pc.binary_join_element_wise(*parts, "."), f"{bits}", "/")
+    if (others := np.isnan(address) & ~is_null(text)).any():
+        networks = [_ipv6_prefix(one, bits_6) for one in text.filter(others).to_pylist()]
+        return pc.replace_with_mask(found, others, pa.array(networks, pa.string()))
+    return found
+
+
+def _ipv6_prefix(text: str, bits: int) -> str | None:
+    try:
+        address = ipaddress.IPv6Address(text)
+    except ValueError:
+        return None
+    return str(ipaddress.IPv6Network((int(address), bits), False)) if int(address) else None
+
+
+def _trimmer(trim: Callable[..., pa.Array]) -> Callable[..., pa.Array]:
+    return lambda text, characters=" \xa0": trim(text, characters)
+
+
+def _tried(run: Callable[..., pa.Array]) -> Callable[..., object]:
+    """Arrow finds a mistake in a pattern when it is given some text."""
+    return lambda *given: run(
+        pa.array(["a"]), *(int(v) if isinstance(v, float) else v for v in given)
+    )
+
+
+for _names, _run in [("lower", pc.utf8_lower), ("upper", pc.utf8_upper)]:
+    define(_names, [TEXT], TEXT, _run)
+define("reverse", [TEXT], TEXT, pc.utf8_reverse)
+define("length len", [TEXT], NUMBER, lambda text: floats(pc.utf8_length(text)))
+define("||", [TEXT, TEXT], TEXT, lambda *parts: pc.binary_join_element_wise(*parts, ""))
+for _names, _run in [("trim", pc.utf8_trim), ("ltrim", pc.utf8_ltrim), ("rtrim", pc.utf8_rtrim)]:
+    _define(_names, [TEXT], TEXT, _trimmer(_run), optional=1)
+for _names, _run in [("lpad", pc.utf8_lpad), ("rpad", pc.utf8_rpad)]:
+    _define(_names, [NUMBER, str], TEXT, _padder(_run), check=_one_character)
+_define("substr substring", [NUMBER, NUMBER], TEXT, _substring, optional=1)
+_define("left", [NUMBER], TEXT, lambda text, count: _slice(text, 0, count))
+_define("right", [NUMBER], TEXT, lambda text, count: _slice(text, -count, None if count else 0))
+_define("split_part", [TEXT, NUMBER], TEXT, _split_part)
+_define("strpos instr", [TEXT], NUMBER, _position)
+_define("starts_with", [TEXT], BOOLEAN, pc.starts_with)
+_define("ends_with", [TEXT], BOOLEAN, pc.ends_with)
+_define("contains", [TEXT], BOOLEAN, pc.match_substring)
+_define("like", [TEXT], BOOLEAN, _like)
+_define("ilike", [TEXT], BOOLEAN, lambda text, pattern: _like(text, pattern, ignore_case=True))
+_define(
+    "replace",
+    [TEXT, str],
+    TEXT,
+    lambda text, old, new: pc.replace_substring(text, old, new) if old else text,
+    check=_short,
+)
+
+
+def _full_match(text: pa.Array, pattern: str, flags: str = "") -> pa.Array:
+    return _matches(text, f"^(?:{pattern})$", flags)
+
+
+_PATTERNED: dict[str, tuple[list[Any], Type, Callable[..., pa.Array]]] = {
+    "regexp_matches": ([str, str], BOOLEAN, _matches),
+    "regexp_full_match": ([str, str], BOOLEAN, _full_match),
+    "regexp_extract": ([str, float], TEXT, _extract),
+    "regexp_replace": ([str, str, str], TEXT, _replace_pattern),
+}
+for _names, (_takes, _gives, _run) in _PATTERNED.items():
+    _define(_names, _takes, _gives, _run, optional=1, check=_tried(_run))
+_define("ip_prefix", [float, float], TEXT, _ip_prefix, optional=2, check=_tried(_ip_prefix))

@@ -1,0 +1,177 @@
+"""The functions on times. A calendar is that of the schema's time zone."""
+
+from collections.abc import Callable, Iterable
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streamfraud.expressions.functions import define
+from streamfraud.expressions.terms import (
+    DATE,
+    INTERVAL,
+    NUMBER,
+    TEXT,
+    TIME,
+    floats,
+    to_arrow,
+    whole,
+)
+from streamfraud.primitives.compiled import Array
+from streamfraud.primitives.durations import DAY, HOUR, SECOND
+
+_LENGTHS = {"second": SECOND, "minute": 60 * SECOND, "hour": HOUR, "day": DAY, "week": 7 * DAY}
+_MONTHS = {"month": 1, "quarter": 3, "year": 12}
+_MONDAY = 4 * DAY
+_FARTHEST = 9e15  # About the years 1685 and 2255.
+_PARTS: dict[str, Callable[[pa.Array], pa.Array]] = {
+    **{name: getattr(pc, name) for name in ("year", "quarter", "month", "day")},
+    **{name: getattr(pc, name) for name in ("hour", "minute", "second")},
+    **dict.fromkeys(["dow", "dayofweek"], partial(pc.day_of_week, week_start=7)),
+    **dict.fromkeys(["doy", "dayofyear"], pc.day_of_year),
+    "isodow": partial(pc.day_of_week, count_from_zero=False),
+    "week": pc.iso_week,
+}
+
+
+def _bounded(times: Array) -> Array:
+    return np.where(np.abs(times) < _FARTHEST, np.rint(times), np.nan)
+
+
+def _clock(zone: str, times: Array) -> pa.Array:
+    """What the zone's clocks and calendars showed."""
+    moments = to_arrow(times, TIME)
+    if zone == "UTC":
+        return moments.cast(pa.timestamp("us"))
+    return pa.array(pd.DatetimeIndex(moments.to_pandas()).tz_convert(zone).tz_localize(None))
+
+
+def _from_clock(zone: str, shown: Array) -> Array:
+    moments = pd.DatetimeIndex(whole(_bounded(shown)).cast(pa.timestamp("us")).to_pandas())
+    summer = np.ones(len(moments), bool)
+    return floats(pa.array(moments.tz_localize(zone, summer, "shift_forward").as_unit("us")))
+
+
+def _unit(name: str, known: Iterable[str]) -> str:
+    names = list(known)
+    if (unit := name.lower().removesuffix("s")) not in names:
+        raise ValueError(f"the unit is one of {', '.join(names)}")
+    return unit
+
+
+def _part(zone: str, name: str, times: Array) -> Array:
+    if (unit := name.lower().removesuffix("s")) == "epoch":
+        return np.asarray(times / SECOND)
+    return floats(_PARTS[unit](_clock(zone, times)))
+
+
+def _months(zone: str, times: Array) -> Array:
+    return np.asarray(12 * (_part(zone, "year", times) - 1970) + _part(zone, "month", times) - 1)
+
+
+def _month_starts(months: Array) -> Array:
+    counts = np.nan_to_num(months).clip(-4000, 4000).astype(np.int64)
+    return np.where(np.isnan(months), np.nan, counts.view("M8[M]").astype("M8[us]").view(np.int64))
+
+
+def truncate(zone: str, name: str, times: Array) -> Array:
+    unit = _span(name)
+    if unit in _MONTHS:
+        months = _months(zone, times)
+        return _from_clock(zone, _month_starts(months - months % _MONTHS[unit]))
+    shown = floats(_clock(zone, times))
+    excess = (shown - _MONDAY) % _LENGTHS[unit]
+    return times - excess if _LENGTHS[unit] < DAY else _from_clock(zone, shown - excess)
+
+
+def _difference(zone: str, name: str, start: Array, stop: Array) -> Array:
+    """How many of the unit's boundaries lie between. For weeks, how many whole ones."""
+    unit = _span(name)
+    if unit in _MONTHS:
+        first, last = (_months(zone, times) // _MONTHS[unit] for times in (start, stop))
+    elif _LENGTHS[unit] < DAY:
+        first, last = (truncate(zone, unit, times) / _LENGTHS[unit] for times in (start, stop))
+    else:
+        first, last = (floats(_clock(zone, times)) // DAY for times in (start, stop))
+    return np.asarray(np.trunc(np.rint(last - first) / (7 if unit == "week" else 1)))
+
+
+def _make(zone: str, year: Array, month: Array, day: Array, *clock: Array) -> Array:
+    months = 12 * (year - 1970) + month - 1
+    shown = _month_starts(months) + (day - 1) * DAY
+    real = (month >= 1) & (month <= 12) & (day >= 1) & (shown < _month_starts(months + 1))
+    for values, length, most in zip(clock, [HOUR, 60 * SECOND, SECOND], [24, 60, 60], strict=False):
+        shown, real = shown + values * length, real & (values >= 0) & (values < most)
+    return _from_clock(zone, np.where(real, shown, np.nan))
+
+
+def _strptime(zone: str, text: pa.Array, form: str) -> Array:
+    spelt = text.to_numpy(zero_copy_only=False)
+    moments = pd.to_datetime(spelt, format=form, errors="coerce", utc=True).as_unit("us")
+    digits = floats(pc.match_substring_regex(text, r"\d")) == 1  # pandas would read "now".
+    times = _bounded(np.where(digits, floats(pa.array(moments)), np.nan))
+    return times if "%z" in form else _from_clock(zone, times)
+
+
+def strftime(zone: str, times: Array, form: str) -> pa.Array:
+    return pc.strftime(_clock(zone, times - times % SECOND).cast(pa.timestamp("s")), form)
+
+
+def _days_later(zone: str, dates: Array, days: Array) -> Array:
+    return _from_clock(zone, floats(_clock(zone, dates)) + np.rint(days) * DAY)
+
+
+def _span(name: str) -> str:
+    return _unit(name, [*_LENGTHS, *_MONTHS])
+
+
+def _readable(form: str) -> None:
+    _strptime("UTC", pa.array(["1"]), form)
+
+
+for _name in _PARTS:
+    define(_name, [TIME], NUMBER, lambda zone, t, name=_name: _part(zone, name, t), zoned=True)
+define(
+    "date_part datepart extract",
+    [str, TIME],
+    NUMBER,
+    _part,
+    zoned=True,
+    check=lambda name: _unit(name, [*_PARTS, "epoch"]),
+)
+define(
+    "date_part datepart extract",
+    [str, INTERVAL],
+    NUMBER,
+    lambda _, span: span / SECOND,
+    check=lambda name: _unit(name, ["epoch"]),
+)
+define("date_trunc", [str, TIME], TIME, truncate, zoned=True, check=_span)
+define("date_diff datediff", [str, TIME, TIME], NUMBER, _difference, zoned=True, check=_span)
+define("make_date", [NUMBER] * 3, DATE, _make, zoned=True)
+define("make_timestamp", [NUMBER] * 6, TIME, _make, zoned=True)
+define("strptime", [TEXT, str], TIME, _strptime, zoned=True, check=_readable)
+define("strftime", [TIME, str], TEXT, strftime, zoned=True)
+define("to_timestamp", [NUMBER], TIME, lambda seconds: _bounded(seconds * SECOND))
+define("epoch_ms", [NUMBER], TIME, lambda millis: _bounded(millis * 1000))
+define("epoch_ms", [TIME], NUMBER, lambda times: times // 1000)
+for _type in (TIME, INTERVAL):
+    define("epoch", [_type], NUMBER, lambda micros: micros / SECOND)
+define(
+    "interval",
+    [float, str],
+    INTERVAL,
+    lambda count, unit: count * _LENGTHS[_unit(unit, _LENGTHS)],
+    check=lambda _, unit: _unit(unit, _LENGTHS),
+)
+define("-", [DATE, DATE], NUMBER, lambda zone, b, a: _difference(zone, "day", a, b), zoned=True)
+define("-", [TIME, TIME], INTERVAL, np.subtract)
+define("+", [DATE, NUMBER], DATE, _days_later, zoned=True)
+define("-", [DATE, NUMBER], DATE, lambda zone, t, days: _days_later(zone, t, -days), zoned=True)
+define("+", [TIME, INTERVAL], TIME, lambda times, span: _bounded(times + span))
+define("-", [TIME, INTERVAL], TIME, lambda times, span: _bounded(times - span))
+for _name, _run in [("+", np.add), ("-", np.subtract)]:
+    define(_name, [INTERVAL, INTERVAL], INTERVAL, _run)
+define("*", [NUMBER, INTERVAL], INTERVAL, np.multiply)

@@ -1,0 +1,108 @@
+"""Gives a batch of records the fields that the schema derives, or knows by another name."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streamfraud.events import UNKNOWN
+from streamfraud.expressions.terms import BOOLEAN, NUMBER, TEXT, Scope, Term, Type, Value, to_arrow
+from streamfraud.intake.times import as_times
+from streamfraud.intake.values import as_numbers, as_text, as_verdicts
+from streamfraud.primitives.compiled import Array
+from streamfraud.primitives.durations import NEVER
+from streamfraud.settings.schema import Schema
+
+BAD, BAD_VALUES = "$bad", "bad values in "
+
+
+def given(name: str) -> str:
+    """The key under which a record has a derived time ready made, as `replay` sends it."""
+    return f"${name}"
+
+
+def read_as(fields: Schema, column: Any, type: Type) -> tuple[Value, Array]:
+    """A column as expressions take it, and which rows held something else."""
+    if isinstance(column, np.ndarray):
+        return column, np.zeros(len(column), bool)
+    if type is TEXT:
+        return as_text(column), np.zeros(len(column), bool)
+    if type is NUMBER:
+        numbers, bad = as_numbers(column)
+        return np.where(endless := np.isinf(numbers), np.nan, numbers), bad | endless
+    if type is BOOLEAN:
+        verdicts, bad = as_verdicts(column, {})
+        return np.where(verdicts == UNKNOWN, np.nan, verdicts), bad
+    times, bad = as_times(column, fields)
+    far = (times != NEVER) & (np.abs(times) >= 2**53)
+    return np.where((times == NEVER) | far, np.nan, times), bad | far
+
+
+class Deriver:
+    """For the `wanted` fields, and the `terms` that are to be run on them.
+
+    `reads` has the records' own fields that this takes, each with the types that it is read as.
+    `aliased` has the same for each alias.
+    """
+
+    def __init__(self, fields: Schema, wanted: Iterable[str], terms: Iterable[Term] = ()) -> None:
+        self._fields, derivation, wanted = fields, fields.derivation, list(wanted)
+        direct = {(name, derivation.field(name).type) for name in wanted}
+        direct |= {read for term in terms for read in term.reads}
+        needed = derivation.needs(name for name, _ in direct)
+        self._derived = {name: t for name, t in derivation.derived.items() if name in needed}
+        self._aliases = {name: t for name, t in derivation.aliases.items() if name in needed}
+        self.aliased = {name: term.reads for name, term in self._aliases.items()}
+        own = {(name, type) for name, type in direct if name not in self._derived}
+        for name, term in self._derived.items():
+            own |= {(n, type) for n, type in term.reads if n == name or n not in self._derived}
+        self.reads = own
+        self.names = list(dict.fromkeys([n for n in wanted if n in dict(own)] + sorted(dict(own))))
+
+    def derive(self, raw: pa.Table) -> tuple[Scope, dict[str, Array]]:
+        """The batch with those fields, and the rows in which each had a bad value.
+
+        A column that the batch lacks is missing.
+        """
+        columns = dict(zip(raw.column_names, raw.columns, strict=True))
+        lacking = {*self.names, *(name for reads in self.aliased.values() for name, _ in reads)}
+        columns |= {n: pa.chunked_array([pa.nulls(len(raw))]) for n in lacking - columns.keys()}
+        scope = Scope(len(raw), columns, partial(read_as, self._fields), self._fields.timezone)
+        bad: dict[str, Array] = {}
+
+        def run(name: str, term: Term) -> pa.ChunkedArray:
+            scope.bad = np.zeros(len(raw), bool)
+            values = pa.chunked_array([to_arrow(term.run(scope), term.type)])
+            bad[name] = scope.bad | bad.get(name, False)
+            return values
+
+        others = {name: run(name, term) for name, term in self._aliases.items()}
+        if (ready := columns.get(given(time := self._fields.time))) is not None:
+            others[time] = _either(ready, others[time]) if time in others else ready
+        for name in others.keys() & columns.keys() - self._derived.keys():
+            scope.replace(name, _either(others[name], columns[name]))
+        for name, term in self._derived.items():
+            own = run(name, term)
+            scope.replace(name, _either(others[name], own) if name in others else own)
+        return scope, bad
+
+
+def _either(first: pa.ChunkedArray, second: pa.ChunkedArray) -> pa.ChunkedArray:
+    if first.null_count == len(first) or not first.null_count:
+        return second if first.null_count else first
+    return pa.chunked_array([pc.coalesce(as_text(first), as_text(second))])
+
+
+def count_bad(clean: pa.Table) -> Counter[str]:
+    """The rows with a bad value, under `BAD_VALUES` and the field's name."""
+    names = clean[BAD].drop_null().to_pylist() if BAD in clean.column_names else ()
+    return Counter(BAD_VALUES + name for name in names)
+
+
+def bad_values(totals: Mapping[str, int]) -> dict[str, int]:
+    """By field, out of counts of all kinds."""
+    return {k.removeprefix(BAD_VALUES): n for k, n in totals.items() if k.startswith(BAD_VALUES)}

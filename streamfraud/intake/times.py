@@ -1,0 +1,86 @@
+"""Reads a column as times, under the schema's unit, format and zone."""
+
+from contextlib import suppress
+from datetime import tzinfo
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streamfraud.events import TIME
+from streamfraud.intake import zones
+from streamfraud.intake.values import as_mask, as_numbers, as_text, is_text
+from streamfraud.primitives.compiled import Array
+from streamfraud.primitives.durations import DAY, HOUR, NEVER, SECOND
+from streamfraud.settings.schema import Schema
+
+_MICROS = {"d": DAY, "h": HOUR, "m": 60 * SECOND, "s": SECOND, "ms": 1000, "us": 1, "ns": 0.001}
+_EXCEL_EPOCH = 25_569  # 1970-01-01, as a spreadsheet numbers its days.
+_HAS_OFFSET = r"[T ]\d[\d:.,]*\s?([zZ]|UTC|GMT|[-+]\d\d(:?\d\d)?)$"
+
+
+def as_times(column: pa.ChunkedArray, fields: Schema) -> tuple[Array, Array]:
+    """Microseconds since the epoch or NEVER, and which of the last held something else."""
+    unread = np.zeros(len(column), bool)
+    if is_text(column) and not fields.time_format:
+        with suppress(pa.ArrowInvalid):  # Arrow is far quicker, but reads all rows or none.
+            column = column.cast(TIME)
+    if column.type == TIME:
+        return np.copy(column.cast(pa.int64()).fill_null(NEVER).to_numpy()), unread
+    if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
+        return _from_moments(pd.DatetimeIndex(column.to_pandas()), fields.timezone), unread
+    counts, spelt_out = as_numbers(column)
+    time = _from_counts(counts, fields)
+    if fields.time_format:
+        spelt_out |= ~np.isnan(counts)
+    if spelt_out.any():
+        time[spelt_out] = _from_text(as_text(column).filter(spelt_out), fields)
+    return time, spelt_out & (time == NEVER)
+
+
+def has_ambiguous_zone(column: pa.ChunkedArray) -> Array:
+    names = pc.struct_field(pc.extract_regex(as_text(column), zones.NAMED), "zone")
+    doubtful = filter(zones.is_ambiguous, names.drop_null().unique().to_pylist())
+    return as_mask(pc.is_in(names, pa.array(doubtful, pa.string())))
+
+
+def _from_counts(counts: Array, fields: Schema) -> Array:
+    if fields.time_unit == "excel":  # It keeps only milliseconds, and knows no zone.
+        micros = ((counts.clip(0, 1e5) - _EXCEL_EPOCH) * (DAY / 1000)).round() * 1000
+        return _from_moments(pd.to_datetime(micros, unit="us"), fields.timezone)
+    micros = (counts.clip(-1e30, 1e30) * _MICROS[fields.time_unit]).round()
+    return np.where(np.isnan(micros), NEVER, micros.clip(NEVER // 2, -NEVER // 2)).astype("i8")
+
+
+def _from_text(text: pa.Array, fields: Schema) -> Array:
+    time = _in_zone(text, fields.time_format, fields.timezone)
+    left = np.flatnonzero(time == NEVER)
+    clocks, names = pc.extract_regex(text.take(left), zones.NAMED).flatten()
+    for name in names.drop_null().unique().to_pylist():
+        if zone := zones.find_zone(name, fields.timezone):
+            rows = as_mask(pc.equal(names, name))
+            time[left[rows]] = _in_zone(clocks.filter(rows), fields.time_format, zone)
+    return time
+
+
+def _in_zone(text: pa.Array, own_form: str | None, zone: str | tzinfo) -> Array:
+    time = np.full(len(text), NEVER)
+    has_offset = as_mask(pc.match_substring_regex(text, _HAS_OFFSET))
+    has_digit = as_mask(pc.match_substring_regex(text, r"\d"))  # pandas would read "now".
+    for form in filter(None, [own_form, "ISO8601"]):
+        if form == "ISO8601":
+            text = pc.replace_substring_regex(text, r" ?(UTC|GMT|z)$", "Z")
+        for aware in (True, False):
+            rows = (time == NEVER) & has_digit & ((has_offset | ("%z" in form)) == aware)
+            if rows.any():
+                spelt = text.filter(rows).to_numpy(zero_copy_only=False)
+                moments = pd.to_datetime(spelt, format=form, errors="coerce", utc=True)
+                time[rows] = _from_moments(moments if aware else moments.tz_localize(None), zone)
+    return time
+
+
+def _from_moments(moments: pd.DatetimeIndex, zone: str | tzinfo) -> Array:
+    if moments.tz is None:  # When clocks go back, the repeated hour reads as its first pass.
+        moments = moments.tz_localize(zone, np.ones(len(moments), bool), "shift_forward")
+    return np.where(moments.isna(), NEVER, moments.as_unit("us").asi8)
