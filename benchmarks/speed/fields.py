@@ -1,24 +1,16 @@
-"""From JSON records to decisions, with five derived fields and without."""
+"""The daemon's rate with five derived fields and without."""
 
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
-from benchmarks.speed.timing import in_turns, line, print_lines
-from streamfraud.engine.engine import Engine
-from streamfraud.events import Step
-from streamfraud.settings import Settings
-from streamfraud.simulator import CONFIG, Simulator
-from streamfraud_connectors.codecs.records import encode_decisions, encode_rows, iso_times
-from streamfraud_connectors.kafka.reader import Reader
-from streamfraud_connectors.workspace.segments import SegmentFolder
-from tests.streams import Run
+from benchmarks.speed.daemon import CLIENTS
+from benchmarks.speed.timing import line, print_lines
+from benchmarks.speed.traffic import Traffic
+from streamfraud.simulator import CONFIG
+from tests.broker.server import Broker
 
-_BATCH = 5000
 DERIVED = {
     "email_domain": "lower(split_part(email, '@', 2))",
     "abroad": "bin_country <> ship_country",
@@ -33,9 +25,8 @@ _MORE = {
 }
 
 
-def traffic() -> tuple[pd.DataFrame, list[bytes]]:
-    """Ten days to train on, and then records to time."""
-    rows = pd.concat(map(Simulator(0, 10_000, None).day, range(16)), ignore_index=True)
+def widen(rows: pd.DataFrame) -> pd.DataFrame:
+    """With the eight fields that those are derived from."""
     rng, count = np.random.default_rng(0), len(rows)
     rows["email"] = rows["card"] + rng.choice(["@Example.org", "@example.com"], count)
     rows["items"] = rng.integers(5, size=count)
@@ -43,33 +34,18 @@ def traffic() -> tuple[pd.DataFrame, list[bytes]]:
         rows[name] = rng.choice(["DE", "FR", "US"], count)
     for name in ("lat", "lon", "shop_lat", "shop_lon"):
         rows[name] = rng.uniform(-60, 60, count).round(4)
-    table = pa.Table.from_pandas(
-        rows[100_000:].drop(columns=["reported", "fraud"]), preserve_index=False
-    )
-    fields = {name: table[name] for name in table.column_names}
-    return rows[:100_000], encode_rows(fields | {"time": iso_times(table["time"])})
-
-
-def deciding(
-    keys: dict[str, Any], folder: Path, history: pd.DataFrame, records: list[bytes]
-) -> Callable[[], None]:
-    race = {"strategies": ["none"], "learners": ["blend"], "tune": False}
-    settings = Settings.parse(CONFIG | {"race": race} | keys)
-    champion, reader = Run(history, settings, folder).models.champion(), Reader.of(settings, "")
-
-    def work() -> None:
-        engine = Engine(settings, SegmentFolder(folder))
-        engine.promote(champion)
-        for first in range(0, len(records), _BATCH):
-            rows = reader.intake.transactions(reader.transactions(records[first:][:_BATCH])[0])
-            encode_decisions(engine.step(Step(rows, int(rows.time[-1]))))
-
-    return work
+    return rows
 
 
 def measure(folder: Path) -> None:
-    history, records = traffic()
-    configs = {"plain": {}, "derived": {"schema": CONFIG["schema"] | _MORE}}
-    works = [deciding(keys, folder / name, history, records) for name, keys in configs.items()]
-    plain_s, derived_s = (s / len(records) for s in in_turns(*works))
-    print_lines("Per event", [line("Five derived fields", derived_s, "None", plain_s, 0.8)])
+    race = {"race": {"strategies": ["none"], "learners": ["blend"], "tune": False}}
+    configs, pair, lines = {"plain": {}, "derived": {"schema": CONFIG["schema"] | _MORE}}, [], []
+    with Broker(folder) as broker:
+        for name, keys in configs.items():
+            (folder / name).mkdir()
+            pair.append(Traffic(broker, folder / name, 4, CONFIG | race | keys, widen))
+        for client in CLIENTS:
+            runs = [[traffic.record_s(client) for traffic in pair] for _ in range(3)]
+            plain_s, derived_s = np.median(runs, axis=0)
+            lines.append(line(f"Five derived fields, on {client}", derived_s, "None", plain_s, 0.8))
+    print_lines("The daemon, per record", lines)

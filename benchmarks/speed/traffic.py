@@ -1,8 +1,9 @@
 """A trained workspace, the traffic that follows it, and fresh deployments to send that to."""
 
 import shutil
+import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
@@ -27,15 +28,23 @@ NO_TRAINING = {"training": {"min_frauds": 10**9}}
 class Traffic:
     """The load comes from librdkafka, which leaves the most of two cores to what is measured."""
 
-    def __init__(self, broker: Broker, folder: Path, days: int) -> None:
+    def __init__(
+        self,
+        broker: Broker,
+        folder: Path,
+        days: int,
+        keys: dict[str, Any] = CONFIG,
+        widen: Callable[[pd.DataFrame], pd.DataFrame] = pd.DataFrame,
+    ) -> None:
+        self._keys = keys
         self._broker, self._folder, simulator = broker, folder, Simulator(0, _PER_DAY, None)
         self.trained = folder / "trained"
         history, config = folder / "history.parquet", folder / "history.toml"
-        pd.concat(map(simulator.day, range(_HISTORY_DAYS))).to_parquet(history, index=False)
-        config.write_text("".join(f"{k} = {toml(v)}\n" for k, v in CONFIG.items()))
+        widen(pd.concat(map(simulator.day, range(_HISTORY_DAYS)))).to_parquet(history, index=False)
+        config.write_text("".join(f"{k} = {toml(v)}\n" for k, v in keys.items()))
         streamfraud("backtest", history, "--config", config, "--out", self.trained)
 
-        rows = pd.concat(map(simulator.day, range(_HISTORY_DAYS, _HISTORY_DAYS + days)))
+        rows = widen(pd.concat(map(simulator.day, range(_HISTORY_DAYS, _HISTORY_DAYS + days))))
         table = pa.Table.from_pandas(rows.drop(columns="reported"), preserve_index=False)
         self._fields = {name: table[name] for name in table.column_names if name != "fraud"}
         self.records = encode_rows(self._fields | {"time": iso_times(table["time"])})
@@ -51,11 +60,20 @@ class Traffic:
     def site(self, **changes: Any) -> Iterator[Fleet]:
         folder = self._folder / uuid.uuid4().hex
         shutil.copytree(self.trained, folder / "workspace")
-        config = CONFIG | {name: CONFIG.get(name, {}) | keys for name, keys in changes.items()}
+        config = self._keys | {n: self._keys.get(n, {}) | keys for n, keys in changes.items()}
         with closing(Fleet(self._broker, folder, config, PARTITIONS)) as site:
             site.send("labels", self.labels)
             yield site
         shutil.rmtree(folder)
+
+    def record_s(self, client: str) -> float:
+        """What a daemon takes for each record of a backlog."""
+        with self.site(kafka={"client": client}, **NO_TRAINING) as site:
+            daemon = site.start().ready()
+            self.release(site)
+            began = time.monotonic()
+            self.await_commit(site, daemon)
+            return (time.monotonic() - began) / len(self.records)
 
     def producer(self, **options: Any) -> Producer:
         return Producer({"bootstrap.servers": self._broker.address, **options})

@@ -114,11 +114,13 @@ def operations() -> Iterator[list[Panel]]:
             "dead letters": rate("dead_letters_total"),
             "duplicates": rate("duplicates_total"),
             "tombstones": rate("tombstones_total"),
+            "skipped": rate("skipped_total"),
         }),
         lines("Dropped", "Evictions mean that a limit is too low.", "ops", {
             "keys evicted": rate("keys_evicted_total"),
             "labels evicted": rate("labels_evicted_total"),
             "labels without a transaction": rate("labels_expired_total"),
+            "bad values": rate("bad_values_total") + " or vector(0)",
         }),
     ]
     yield [

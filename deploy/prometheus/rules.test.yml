@@ -484,3 +484,17 @@ tests:
             exp_annotations:
               summary: Transactions are dated far ahead of their stream
               runbook: docs/alerts.md#streamfrauddatedahead
+
+  - interval: 1m
+    input_series:
+      - {series: 'streamfraud_decisions_total{job="bad"}', values: '0+1000x20'}
+      - {series: 'streamfraud_bad_values_total{job="bad",field="km"}', values: '0+20x20'}
+      - {series: 'streamfraud_bad_values_total{job="bad",field="rare"}', values: '0+5x20'}
+    alert_rule_test:
+      - alertname: StreamfraudBadValues
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: bad, field: km}
+            exp_annotations:
+              summary: A field cannot be computed for over 1% of transactions
+              runbook: docs/alerts.md#streamfraudbadvalues

@@ -72,6 +72,7 @@ groups:
         expr: |
           sum by (job) (rate(streamfraud_duplicates_total[10m]) + rate(streamfraud_tombstones_total[10m]))
           > sum by (job) (rate(streamfraud_decisions_total[10m]))
+          or max by (job) (streamfraud_obstacle{cause="all dropped"}) > 0
         for: 10m
         labels: {severity: critical}
         annotations:
@@ -276,3 +277,13 @@ groups:
         annotations:
           summary: Transactions are dated far ahead of their stream
           runbook: docs/alerts.md#streamfrauddatedahead
+
+      - alert: StreamfraudBadValues
+        expr: |
+          sum by (job, field) (rate(streamfraud_bad_values_total[10m]))
+          > on (job) group_left 0.01 * sum by (job) (rate(streamfraud_decisions_total[10m]))
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A field cannot be computed for over 1% of transactions
+          runbook: docs/alerts.md#streamfraudbadvalues

@@ -43,10 +43,11 @@ def schedule(guess: Guess, times: Array, frauds: int | None, delays: Array) -> N
 
 def _maturity(guess: Guess, length: int, delays: Array) -> int:
     if len(delays) and np.median(delays) > 0:
+        # A long delay had the time to occur only for the file's earlier payments.
+        weights = 1 / (1 - delays / max(length, delays.max() * 1.25))
+        ends = np.quantile(delays, [0.95, 0.9], weights=weights, method="inverted_cdf")
         # The last payments' outcomes are not known for this long, so a short file gets the least.
-        most, least = (
-            _ROUND[_ROUND[:-1].searchsorted(q)] for q in np.quantile(delays, [0.95, 0.9])
-        )
+        most, least = _ROUND[_ROUND[:-1].searchsorted(ends)]
         if least > length / 2:
             guess.doubts.append(
                 "The labels take over half as long as the file. A longer one would judge more."

@@ -12,7 +12,7 @@ _COMMENTS = {
     "schema.label": "Only a backtest reads this. The daemon gets its labels from a topic.",
     "schema.label_time": "When each label became known.",
     "schema.where": "Other rows are counted and skipped.",
-    "schema.declined": "Such a payment could not have had a chargeback, so it teaches nothing.",
+    "schema.declined": "Such a payment could not have had a chargeback, so it has no outcome.",
     "schema.derived": "SQL expressions. Their names can be used like those of columns.",
     "schema.rates": "What one unit of each currency is worth.",
     "labels.spellings": "Whether each reason counts as fraud.",

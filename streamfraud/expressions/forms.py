@@ -58,11 +58,20 @@ def _compared(sign: str, a: Value, b: Value, untyped: bool) -> Array:
     if isinstance(a, np.ndarray):
         return np.where(np.isnan(a + b), np.nan, of_numbers(a, b))
     result = floats(of_text(a, b))
-    if untyped and (both := pc.match_substring_regex(a, _QUANTITY)).true_count:
+    if (
+        untyped
+        and _may_be_numbers(a)
+        and (both := pc.match_substring_regex(a, _QUANTITY)).true_count
+    ):
         both = pc.and_(both, pc.match_substring_regex(b, _QUANTITY))
         x, y = (floats(pc.if_else(both, side, None).cast(pa.float64())) for side in (a, b))
         return np.where(np.isnan(x), result, of_numbers(x, y))
     return result
+
+
+def _may_be_numbers(text: pa.Array) -> bool:
+    """Far quicker than the pattern, for columns of words."""
+    return bool(pc.ascii_is_alpha(text).false_count)
 
 
 def _compare(sign: str, left: Term, right: Term) -> Term:

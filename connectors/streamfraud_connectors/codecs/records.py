@@ -2,14 +2,15 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from functools import cache
-from itertools import accumulate
-from operator import attrgetter
+from itertools import accumulate, chain
 from typing import Any
 
 import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
+from msgspec.structs import astuple
 
 from streamfraud.errors import UserError
 from streamfraud.events import DECISION
@@ -21,6 +22,14 @@ _STRING = re.compile(rb'"(?:[^"\\]|\\.)*+"?', re.DOTALL)
 _ESCAPED = re.compile(r'["\\\x00-\x1f]')  # msgspec cannot match a key with one.
 _DEPTH = {ord("["): 1, ord("{"): 1, ord("]"): -1, ord("}"): -1}
 _NOT_BRACKETS = bytes(set(range(256)) - set(_DEPTH))
+_COLUMNS: dict[frozenset[type], pa.DataType] = {
+    frozenset(): pa.null(),
+    frozenset([str]): pa.string(),
+    frozenset([bool]): pa.bool_(),
+    frozenset([int]): pa.int64(),
+    frozenset([float]): pa.float64(),
+    frozenset([int, float]): pa.float64(),
+}
 
 
 class _Shape:
@@ -47,12 +56,12 @@ class _Shape:
             kw_only=True,
             gc=False,
         )
-        self._getters = [attrgetter(name) for name in self.type.__struct_fields__]
         self._blank = self.type(**dict.fromkeys(self.type.__struct_fields__))
 
     def columns(self, records: Sequence[Any]) -> dict[str, list[Any]]:
         records = [self._blank if record is None else record for record in records]
-        values = [list(map(getter, records)) for getter in self._getters]
+        cells, width = list(chain.from_iterable(map(astuple, records))), len(astuple(self._blank))
+        values = [cells[at::width] for at in range(width)]
         columns = dict(zip(self._names, values, strict=False))
         for (outer, shape), nested in zip(self._inner.items(), values[len(columns) :], strict=True):
             for rest, column in shape.columns(nested).items():
@@ -100,12 +109,11 @@ def _depth(record: bytes) -> int:
 
 def _array(values: Sequence[Any]) -> pa.Array:
     """A field of mixed types becomes text, so that no record changes how another is read."""
-    kinds = set(map(type, values)) - {type(None)}
-    if (len(kinds) <= 1 and not kinds & {dict, list}) or kinds == {int, float}:
-        try:
-            return pa.array(values)
-        except (OverflowError, pa.ArrowInvalid):  # An integer too long for the column's type.
-            pass
+    is_text = values and isinstance(values[0], str)  # Arrow then refuses any other type.
+    kinds = frozenset([str] if is_text else map(type, values)) - {type(None)}
+    if kinds in _COLUMNS:
+        with suppress(OverflowError, pa.ArrowException):  # Or an integer is too long for it.
+            return pa.array(values, _COLUMNS[kinds])
     return pa.array([_text(value) for value in values], pa.string())
 
 
