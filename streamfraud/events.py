@@ -21,6 +21,9 @@ LABELS = pa.schema(
 )
 LABEL = np.dtype([("key", "u8"), ("time", "i8"), ("label", "i1"), ("review", "?")])
 
+APPROVE, REVIEW, DECLINE = range(3)
+ACTIONS = ("approve", "review", "decline")
+
 TIME = pa.timestamp("us", "UTC")
 REASON = pa.struct({"feature": pa.string(), "value": pa.string(), "contribution": pa.float64()})
 DECISION = pa.schema(
@@ -31,6 +34,9 @@ DECISION = pa.schema(
         "alert": pa.bool_(),
         "model": pa.int64(),
         "reasons": pa.list_(REASON),
+        "action": pa.string(),
+        "rule": pa.string(),
+        "holdout": pa.bool_(),
     }
 )
 
@@ -50,6 +56,7 @@ class Transactions:
     """`keys` has a hash per entity, then one per nominal field; 0 where the field is missing.
 
     `stated` has the records' own times, if one was so far ahead that `time` has the stream's.
+    `facts` are what the playbook needs of a record's own fields, and are never stored.
     """
 
     id: pa.Array
@@ -59,6 +66,7 @@ class Transactions:
     nominals: list[pa.Array]
     keys: Array
     stated: Array | None = None
+    facts: dict[str, Array] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.time)
@@ -81,6 +89,7 @@ class Transactions:
             [values.take(rows) for values in self.nominals],
             self.keys[rows],
             None if self.stated is None else self.stated[rows],
+            {name: values[rows] for name, values in self.facts.items()},
         )
 
 

@@ -11,11 +11,12 @@ import numpy as np
 import pandas as pd
 
 from streamfraud.primitives.compiled import Array
-from streamfraud.primitives.durations import DAY, HOUR
+from streamfraud.primitives.durations import DAY, HOUR, SECOND
 
 START = 20089 * DAY  # 2025-01-01
 CATEGORIES = np.array(["grocery", "restaurant", "fuel", "clothing", "transport", "electronics"])
 _TRANSPORT, _ELECTRONICS = 4, 5
+TESTED_CARDS, TESTED_TERMINAL = 200, 3
 _COMPROMISED_DAYS = 12
 _SPREAD = 0.6  # Of the logarithm of a report's delay: 95% come within 2.7 times the median.
 
@@ -45,6 +46,7 @@ class Simulator:
     per_day: int = 2000
     change_day: int | None = 34
     median_days: float | None = None
+    testing_day: int | None = None
 
     def day(self, day: int) -> pd.DataFrame:
         """`reported` is when a fraud's chargeback comes.
@@ -55,7 +57,10 @@ class Simulator:
         honest, stolen = self._honest(rng, self.per_day), self._stolen(rng, day)
         bad_terminal = honest["terminal"].isin(self._compromised(day))
         honest["fraud"] = bad_terminal & (rng.random(len(honest)) < 0.9)
-        rows = pd.concat([honest, stolen]).sort_values("time", ignore_index=True, kind="stable")
+        tests = [self._card_testing()] if day == self.testing_day else []
+        rows = pd.concat([honest, stolen, *tests]).sort_values(
+            "time", ignore_index=True, kind="stable"
+        )
         time = START + day * DAY + rows["time"].to_numpy() // 1000 * 1000
         reported = time + rng.integers(24, 72, len(rows)) * HOUR
         if self.median_days:
@@ -108,6 +113,18 @@ class Simulator:
             amount=rng.lognormal(2.2 if changed else 5.3, 0.4, len(rows)),
             km_from_home=rng.lognormal(6, 0.6, len(rows)) if changed else rows["km_from_home"],
             channel=rng.random(len(rows)) < (0.05 if changed else 0.9),
+            fraud=True,
+        )
+
+    def _card_testing(self) -> pd.DataFrame:
+        """A script tries stolen numbers at one web shop, a few seconds apart."""
+        rng = np.random.default_rng([self.seed, 4])
+        return self._honest(rng, TESTED_CARDS).assign(
+            time=3 * HOUR + rng.integers(2 * SECOND, 6 * SECOND, TESTED_CARDS).cumsum(),
+            card=self.per_day + np.arange(TESTED_CARDS),
+            terminal=TESTED_TERMINAL,
+            amount=rng.uniform(0.5, 3, TESTED_CARDS),
+            channel=True,
             fraud=True,
         )
 

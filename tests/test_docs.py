@@ -1,5 +1,6 @@
 import re
 from pathlib import Path
+from typing import get_args
 
 import pytest
 
@@ -15,8 +16,9 @@ def test_every_setting_is_documented():
     keys = [
         f"{field.alias or name}.{key}"
         for name, field in Settings.model_fields.items()
-        if issubclass(field.annotation, Section)
-        for key in field.annotation.model_fields
+        for section in [*get_args(field.annotation), field.annotation][:1]
+        if issubclass(section, Section)
+        for key in section.model_fields
     ]
     assert len(keys) > 50 and [key for key in keys if f"`{key}`" not in text] == []
 

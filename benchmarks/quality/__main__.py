@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
-from benchmarks.quality import fields, late, racing, steady
+from benchmarks.quality import declines, fields, late, racing, steady
 
-PARTS = {"racing": racing, "late": late, "steady": steady, "fields": fields}
+PARTS = {"racing": racing, "late": late, "steady": steady, "fields": fields, "declines": declines}
 
 
 def main(

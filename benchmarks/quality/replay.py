@@ -36,7 +36,7 @@ Rival = Callable[[Settings, Callable[[int | None], Window]], Scorer]
 
 @dataclass
 class Replay:
-    """`rows` has `time`, `fraud`, `score`, `alert`, `model` and `period`, and the rivals' columns.
+    """`rows` has `time`, `fraud`, `score`, `alert`, `model`, `action`, `period` and the rivals'.
 
     `early` holds the early estimates at each training.
     """
@@ -68,7 +68,7 @@ def replay(
                     read = cache(partial(job.window, learner.ledger))
                     scorers = [rival(settings, read) for rival in rivals]
             elif isinstance(event, pa.Table) and len(event):
-                part = event.select(["time", "score", "alert", "model"]).to_pandas()
+                part = event.select(["time", "score", "alert", "model", "action"]).to_pandas()
                 for scorer in scorers:
                     part = part.assign(**scorer(Rows.from_struct(event["features"])))
                 parts.append(part.assign(period=len(run.cards)))

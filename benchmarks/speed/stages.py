@@ -20,7 +20,7 @@ _HOPS = ["Decode and validate", "Cards", "Terminals", "Categories", "Score"]
 
 def measure(traffic: Traffic) -> None:
     settings = Settings.parse(CONFIG | {"fleet": {"partitions": 1}})
-    worker, reader = Worker(settings), Reader.of(settings, "")
+    worker, reader = Worker(settings), Reader(settings, "")
     worker.promote(Workspace(traffic.trained).models.champion(), 1)
     shards = [Shard(settings, stage) for stage in worker.stages]
 

@@ -7,12 +7,16 @@ from pydantic import SecretStr
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from streamfraud.errors import UserError
+from streamfraud.scoring.playbook import Playbook
 from streamfraud.settings import Settings
 
 
 def read_settings(path: Path) -> Settings:
     try:
-        return Settings.parse(tomllib.loads(path.read_text("utf-8-sig")))
+        settings = Settings.parse(tomllib.loads(path.read_text("utf-8-sig")))
+        if settings.rules:
+            Playbook(settings)  # A mistake in a rule is one in the config.
+        return settings
     except (UserError, tomllib.TOMLDecodeError) as error:
         raise UserError(f"{path}: {error}") from None
     except UnicodeError:

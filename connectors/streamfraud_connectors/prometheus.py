@@ -13,20 +13,26 @@ from prometheus_client.utils import floatToGoString
 
 from streamfraud.engine.engine import Engine
 from streamfraud.engine.learner import OBSTACLES, Learner
+from streamfraud.engine.scorer import Scorer
 from streamfraud.intake.deriving import BAD_VALUES
+from streamfraud.intake.intake import RULES
+from streamfraud.ledger.served import HITS
 from streamfraud.monitoring.drift import SIGNALS, VERDICTS
 from streamfraud.monitoring.early import BOUNDS, COHORTS, MEASURES
 from streamfraud.monitoring.feed import COLLAPSE, SURGE
 from streamfraud.primitives.compiled import Array
 from streamfraud.primitives.durations import DAY, NEVER, SECOND
-from streamfraud.scoring.model import Model
 from streamfraud.settings import Settings
 from streamfraud.training.registry import Registry
-from streamfraud_connectors.vitals import CAUSES, Vitals
+from streamfraud_connectors.vitals import CAUSES, OLD_MODEL, Vitals
+from streamfraud_connectors.workspace.controls import DAMAGED_LIST, REFUSED
 
 _TOTALS = {
     "decisions": "Decisions committed",
     "alerts": "Decisions that raised an alert",
+    "reviews": "Decisions to review",
+    "declines": "Decisions to decline",
+    "holdouts": "Payments that the model would have declined, let through to learn from",
     "dead letters": "Records sent to the dead-letter topic",
     "duplicates": "Transactions dropped as repeats",
     "tombstones": "Records with a null value",
@@ -40,6 +46,7 @@ _TOTALS = {
     "transactions ahead": "Transactions dated far ahead, and scored as of the stream's time",
     "keys evicted": "Entities, pairs or nominal values dropped at their limit",
 }
+_WORKERS_OWN = ("decisions", "alerts", "duplicates", "reviews", "declines", "holdouts")
 _EARLY_STEPS = 64
 _SUDDEN = (VERDICTS, "alert rate", f"label {COLLAPSE}", f"label {SURGE}")
 _FATES = ("decisions", "dead letters", "duplicates", "tombstones", "skipped")
@@ -107,12 +114,18 @@ class Exporter:
         waiting = [count for topic, count in lag.items() if topic != self._settings.kafka.labels]
         work = sum(totals.get(fate, 0) for fate in _FATES)
         self.vitals.progress(work, idle=bool(waiting) and not any(waiting))
-        self._note_obstacles(totals, engine.scorer.champion, engine.learner.obstacles())
+        self._note_obstacles(totals, engine.scorer, engine.learner.obstacles())
         if not self._scoring:
-            totals = totals | dict.fromkeys(["decisions", "alerts", "duplicates"], 0)
+            totals = {k: n for k, n in totals.items() if not k.startswith(_WORKERS_OWN)}
         self._families = [
             *_traffic(totals, lag, self._settings),
-            *(self._serving(engine.scorer.champion, sizes) if self._scoring else ()),
+            *(self._serving(engine.scorer, sizes, totals) if self._scoring else ()),
+            _counter(
+                "reloads",
+                "Of the config",
+                {how: totals.get(f"reloads {how}", 0) for how in ("applied", "refused")},
+                "outcome",
+            ),
             *_state(engine),
             *_quality(engine),
             *self._early(engine),
@@ -124,21 +137,24 @@ class Exporter:
 
     def publish_worker(
         self,
-        champion: Model | None,
+        scorer: Scorer,
         sizes: dict[str, int],
         totals: dict[str, int],
         lag: dict[str, int],
         horizon: int | None,
     ) -> None:
-        self._note_obstacles(totals, champion, {})
+        self._note_obstacles(totals, scorer, {})
         self._families = [
             *_traffic(totals, lag, self._settings),
-            *self._serving(champion, sizes, horizon),
+            *self._serving(scorer, sizes, totals, horizon),
         ]
 
     def collect(self) -> list[Metric]:
         vitals = self.vitals
-        obstacles = {cause: cause in vitals.obstacles for cause in (*CAUSES, *OBSTACLES)}
+        obstacles = {
+            cause: cause in vitals.obstacles
+            for cause in (*CAUSES, *OBSTACLES, REFUSED, DAMAGED_LIST)
+        }
         return [
             _gauge("ready", "1 while transactions are decided", vitals.ready),
             _gauge("stalled_seconds", "Since it made progress or was idle", vitals.stalled_s),
@@ -147,14 +163,35 @@ class Exporter:
         ]
 
     def _note_obstacles(
-        self, totals: dict[str, int], champion: Model | None, learners: dict[str, str]
+        self, totals: dict[str, int], scorer: Scorer, learners: dict[str, str]
     ) -> None:
+        champion = scorer.champion
         found = self.vitals.scoring(totals, champion is not None) if self._scoring else {}
+        if champion and np.isnan(scorer.playbook.thresholds(champion.card).decline):
+            found[OLD_MODEL] = "the champion is too old for decline.policy, so only rules decline"
         self.vitals.obstructed({**self._obstacles, **found, **learners})
 
     def _serving(
-        self, champion: Model | None, sizes: dict[str, int], horizon: int | None = None
+        self,
+        scorer: Scorer,
+        sizes: dict[str, int],
+        totals: dict[str, int],
+        horizon: int | None = None,
     ) -> Iterator[Metric]:
+        champion, playbook = scorer.champion, scorer.playbook
+        rules = {
+            (r.name, "shadow" if r.shadow else r.action): totals.get(HITS + r.name, 0)
+            for r in playbook.settings.rules
+        }
+        yield _counter("rule_hits", "Transactions that a rule matched", rules, "rule", "action")
+        entries = {name: len(scorer.lists.get(name, ())) for name in playbook.rules.lists}
+        yield _gauge("list_entries", "Values in a list that a rule names", entries, "list")
+        decline = playbook.thresholds(champion.card).decline if champion else np.inf
+        yield _gauge(
+            "decline_threshold",
+            "Where declines begin; NaN for none",
+            decline if decline <= 1 else np.nan,
+        )
         wanted = self._settings.limits.duplicate_horizon
         horizons = {"configured": wanted, "actual": wanted if horizon is None else horizon}
         seconds = {kind: span / SECOND for kind, span in horizons.items()}
@@ -190,7 +227,7 @@ def _traffic(totals: dict[str, int], lag: dict[str, int], settings: Settings) ->
     for name, meaning in _TOTALS.items():
         yield _counter(name.replace(" ", "_"), meaning, totals.get(name, 0))
     fields = settings.fields
-    computed = [*fields.derived, *fields.aliases, *filter(None, [fields.currency])]
+    computed = [*fields.derived, *fields.aliases, RULES, *filter(None, [fields.currency])]
     bad = {name: totals.get(BAD_VALUES + name, 0) for name in computed}
     yield _counter("bad_values", "Transactions in which this could not be computed", bad, "field")
     yield _gauge("consumer_lag_records", "Records not yet committed", lag, "topic")
@@ -206,7 +243,11 @@ def _champion(engine: Engine) -> Iterator[Metric]:
         yield _gauge("champion_history_seconds", "The most mature history it learnt from", span)
         age = max(engine.learner.watermark - card.trained_at, 0) / SECOND
         yield _gauge("champion_age_seconds", "Event time since it was trained", age)
-        yield _gauge("champion_threshold", "Where its alerts begin", card.threshold)
+        yield _gauge(
+            "champion_threshold",
+            "Where its alerts begin",
+            engine.scorer.playbook.thresholds(card).review,
+        )
         yield _gauge("champion_f_measure", "On its held-out rows", held_out["f_measure"])
         yield _gauge("champion_alert_ratio", "On its held-out rows", held_out["alert_rate"])
 

@@ -10,6 +10,7 @@ from streamfraud.autoconfig.identity import find_id
 from streamfraud.autoconfig.labelling import find_declined, label_by_file, label_within
 from streamfraud.autoconfig.money import find_amount
 from streamfraud.autoconfig.roles import find_features
+from streamfraud.autoconfig.rules import offered_rules
 from streamfraud.autoconfig.sample import sample
 from streamfraud.autoconfig.schedule import schedule
 from streamfraud.autoconfig.timing import find_time
@@ -57,7 +58,7 @@ def draft(
     sections = {
         name: {k: v for k, v in keys.items() if v or v == ""} for name, keys in guess.config.items()
     }
-    Settings.parse(config := {name: keys for name, keys in sections.items() if keys})
+    settings = Settings.parse(config := {name: keys for name, keys in sections.items() if keys})
 
     size = (
         f"{'About ' * (stride > 1)}{len(times) * stride:,} rows over {np.ptp(known) / DAY:.3g} days"
@@ -66,4 +67,8 @@ def draft(
     told = " ".join(guess.doubts)
     remarks = [f"Left out {n!r}: {why}." for n, why in guess.unused.items() if repr(n) not in told]
     head = [f"# {' '.join(line.splitlines())}" for line in [*notes, *guess.doubts, *remarks]]
-    return Draft("\n".join([*head, *toml(config, guess.hints)]), guess.doubts, notes)
+    return Draft(
+        "\n".join([*head, *toml(config, guess.hints), *offered_rules(settings)]),
+        guess.doubts,
+        notes,
+    )

@@ -17,6 +17,7 @@ from streamfraud.settings.running import Limits
 from streamfraud_connectors.files import vocabulary as usual
 
 _MOST_ENTITIES = 8
+_MOST_HISTORIES = 4
 _LATER, _LEAK = "it is known only after the decision", "it gives the label away"
 _NORTH, _EAST = {"lat", "latitude"}, {"long", "lon", "lng", "longitude"}
 
@@ -40,6 +41,11 @@ def find_features(guess: Guess, times: Array, fraud: Array | None) -> None:
             guess.schema.setdefault("categorical", []).append(column.name)
     _name_entities(guess, sorted(entities, key=lambda pair: usual.ENTITY.index(pair[0])))
     _offer_distance(guess)
+    if (categories := guess.schema.get("categorical")) and (
+        card := next(iter(guess.schema["entities"]), None)
+    ):
+        varied = sorted(categories, key=lambda name: -guess.named(name).distinct)
+        guess.config["features"]["history"] = {card: varied[:_MOST_HISTORIES]}
     guess.doubts += [f"Left out {n!r}: {_LEAK}." for n, why in guess.unused.items() if why == _LEAK]
     if later := [repr(name) for name, why in guess.unused.items() if why == _LATER]:
         guess.doubts.append(f"Left out {', '.join(later)}: known only after the decision.")

@@ -20,6 +20,7 @@ _COMMENTS = {
     "schema.numeric": "Keep only the fields that are known at the moment of payment.",
     "schema.entities": "Each gets a rolling history. Their values are stored only as hashes.",
     "features.spans": "The lengths of those histories.",
+    "features.history": "Gives features such as the first time with this value.",
     "labels.delay": "Check this: how long a fraud takes to be reported. Too short flatters us.",
     "labels.maturity": "At this age, a transaction with no label counts as legitimate.",
     "window.span": "How much mature history a model learns from.",
@@ -45,17 +46,17 @@ def _lines(table: dict[str, Any], hints: dict[str, list[str]], prefix: str) -> l
         if isinstance(value, dict):
             tables += ["", *comment, f"[{path}]", *_lines(value, hints, f"{path}.")]
         else:
-            key = name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else _value(name)
-            keys += [*comment, f"{key} = {_value(value)}"]
+            key = name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else spell_value(name)
+            keys += [*comment, f"{key} = {spell_value(value)}"]
     return [*keys, *(f"# {hint}" for hint in hints.get(prefix[:-1], ())), *tables]
 
 
-def _value(value: Any) -> str:
+def spell_value(value: Any) -> str:
     text = json.dumps(value, ensure_ascii=False).replace("\x7f", r"\u007f")
     if isinstance(value, str) and '"' in value and "''" not in value and value.isprintable():
         return "'" * 3 + value + "'" * 3 if "'" in value else f"'{value}'"
     if not isinstance(value, list) or len(text) < 80:
         return text
-    items = " ".join(_value(item).replace(" ", "\0") + "," for item in value)
+    items = " ".join(spell_value(item).replace(" ", "\0") + "," for item in value)
     lines = textwrap.wrap(items, 96, break_long_words=False, break_on_hyphens=False)
     return "".join(["[\n", *(f"    {line}\n" for line in lines), "]"]).replace("\0", " ")

@@ -5,6 +5,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from streamfraud.cli.actions import print_actions
 from streamfraud.cli.terminal import notes, print_table, progress_bar, results
 from streamfraud.errors import UntrainableError, UserError
 from streamfraud.primitives.durations import spell_time
@@ -75,6 +76,10 @@ def print_summary(summary: dict[str, Any], settings: Settings) -> None:
         results.print(f"  {count:,} rejected: {reason}")
     for warning in summary["warnings"]:
         results.print(f"Warning: {warning}")
+    if settings.declines or settings.rules:
+        results.print()
+        print_actions({"Actions": summary["actions"]})
+        results.print()
     if not summary["evaluated"]:
         results.print(
             f"No scored row has a known outcome. {summary['labels_joined']:,} labels met their"

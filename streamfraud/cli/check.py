@@ -16,6 +16,7 @@ from streamfraud_connectors.kafka.fleet.topics import is_present
 from streamfraud_connectors.kafka.survey import Finding, survey
 from streamfraud_connectors.kafka.topics import Limits
 from streamfraud_connectors.workspace.folder import Workspace, check_compatible
+from streamfraud_connectors.workspace.lists import read_lists
 from streamfraud_connectors.workspace.manifest import has_manifest
 from streamfraud_connectors.workspace.models import ModelFolder
 
@@ -39,6 +40,11 @@ def check(config: Path, sample: int, as_json: bool) -> None:
         if champion := ModelFolder(path / "models").champion():
             grave, slight = outlook.gaps(findings[0], settings, champion)
             problems, warnings = problems + grave, warnings + slight
+        warnings += [
+            f"the list {name} is empty"
+            for name, codes in read_lists(settings, secret).items()
+            if not len(codes)
+        ]
         if has_manifest(path):
             changes = [*outlook.changes(Workspace(path).settings, settings, champion)]
     except UserError as error:

@@ -15,13 +15,21 @@ from streamfraud.primitives.durations import DAY
 from streamfraud.report.results import REPORT, run_backtest
 from streamfraud.scoring.card import Card
 from streamfraud.settings import Settings
-from streamfraud.simulator import CONFIG, START, Simulator
+from streamfraud.simulator import CONFIG, START, TESTED_CARDS, Simulator
 from streamfraud_connectors.files.history import History
 from streamfraud_connectors.simulated import simulated_chunks
 
 _DAYS, _CHANGE_DAY, _MEDIAN_DAYS = 70, 44, 5
 _LABELS = {"maturity": "14d", "review_delay": "2h"}
 _LIGHT_RACE = {"every": "35d", "max_rows": 5000, "trees": 10, "cooldown": "4d"}
+_TESTING_DAY = 64
+_RULE = {
+    "name": "card testing",
+    "when": '"terminal: transactions in 5m" > 10 and amount < 5',
+    "action": "decline",
+}
+_CONFIG = CONFIG | {"race": _LIGHT_RACE, "labels": _LABELS, "rules": [_RULE]}
+_CONFIG["features"] = {"spans": ["5m", "1d", "7d"]}
 _DAYS_PER_LINE = 2
 _BAR = 30
 
@@ -33,6 +41,7 @@ class _Narrator:
         self._change_day, self._day = simulator.change_day, 0
         self._counts, self._scored = np.zeros(4, np.int64), False
         self._news: list[str] = []
+        self._stopped = 0
         self.frauds: set[str] = set()
 
     def __call__(self, event: pa.Table | Card | UntrainableError) -> None:
@@ -44,6 +53,7 @@ class _Narrator:
             fraud = [id in self.frauds for id in event["id"].to_pylist()]
             self._counts += np.bincount(2 * event["alert"].to_numpy() + fraud, minlength=4)
             self._scored |= event["score"].null_count == 0
+            self._stopped += len(event) - event["rule"].null_count
 
     def end_line(self) -> None:
         passed, missed, false, caught = self._counts.tolist()
@@ -55,6 +65,13 @@ class _Narrator:
             f"day {self._day:2}  {bar if self._scored else 'no model yet':<{_BAR + 5}}"
             f"  caught {caught:2} of {caught + missed:2}, {false:2} false"
         )
+        if stopped := self._stopped:
+            results.print(
+                f"        -- card testing: a rule declined {stopped} of {TESTED_CARDS} tries, and"
+                f" {TESTED_CARDS - stopped} came before it --",
+                style="bold red",
+            )
+        self._stopped = 0
         for news in self._news:
             results.print(f"        {news}", style="cyan")
         self._day, self._news, self._counts[:] = self._day + _DAYS_PER_LINE, [], 0
@@ -62,8 +79,8 @@ class _Narrator:
 
 def demo(out: Path | None) -> None:
     settings, simulator = (
-        Settings.parse(CONFIG | {"race": _LIGHT_RACE, "labels": _LABELS}),
-        Simulator(change_day=_CHANGE_DAY, median_days=_MEDIAN_DAYS),
+        Settings.parse(_CONFIG),
+        Simulator(change_day=_CHANGE_DAY, median_days=_MEDIAN_DAYS, testing_day=_TESTING_DAY),
     )
     narrator = _Narrator(simulator)
 

@@ -36,8 +36,21 @@ def _print_answer(facts: dict[str, Any]) -> None:
             ["Recomputed", f"{again['score']:.6g}"],
             ["Threshold", f"{facts['threshold']:.6g}"],
         ]
-    lines += [["Alert", "yes" if facts["alert"] else "no"], ["Label", _spell_label(facts["label"])]]
-    print_table(["Transaction", facts["id"]], [["Time", facts["time"].isoformat()], *lines])
+    by, label = facts["decided_by"], facts["label"]
+    if by["decline_threshold"] is not None:
+        lines.append(["Declines from", f"{by['decline_threshold']:.6g}"])
+    lines += [["Also matched", _spell_rule(rule)] for rule in by["also"]]
+    lines += [["Alert", "yes" if facts["alert"] else "no"], ["Label", _spell_label(label)]]
+    for change in label["history"][:-1]:
+        lines.append(
+            ["Earlier label", f"{change['given']} by {change['source']}, {change['time']}"]
+        )
+    top = [
+        ["Time", facts["time"].isoformat()],
+        ["Action", facts["action"]],
+        ["Decided by", _spell_cause(by)],
+    ]
+    print_table(["Transaction", facts["id"]], [*top, *lines])
     if reasons := facts["reasons"] or (again and again["reasons"]):
         results.print()
         print_table(
@@ -54,7 +67,26 @@ def _print_evidence(facts: dict[str, Any]) -> None:
         print_model(facts["card"])
 
 
+def _spell_rule(rule: dict[str, Any]) -> str:
+    return f"{rule['name']!r}{' (shadow)' * rule['shadow']}: {rule['action']} when {rule['when']}"
+
+
+def _spell_cause(by: dict[str, Any]) -> str:
+    if by["kind"] == "rule":
+        lists = "".join(f", with the list {name}" for name in by["lists"])
+        return f"the rule {_spell_rule(by)}{lists}. The thresholds said {by['by_thresholds']}"
+    if by["kind"] == "holdout":
+        return f"the holdout, which let through {by['chance']:.3g} of the model's declines"
+    return (
+        "its score against the thresholds"
+        if by["kind"] == "threshold"
+        else "nothing: no rule matched"
+    )
+
+
 def _spell_label(label: dict[str, Any]) -> str:
+    if not label["given"] and label["outcome"] == "void":
+        return "none, and none is expected, as it was declined"
     if label["given"]:
         by = " by review" * (label["source"] == "review")
         return f"{label['given']}{by}, since {label['since']}"

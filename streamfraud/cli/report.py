@@ -20,7 +20,7 @@ def report(folder: Path, out: Path | None) -> None:
     engine, summary = workspace.snapshot(), _stored_summary(folder / SUMMARY)
     # A backtest's summary knows labels that were not yet due, so it stands until a daemon goes on.
     if summary.get("transactions") != engine.learner.ledger.rows.stop:
-        summary = summarise_live(engine, list(workspace.models.cards.values()))
+        summary = summarise_live(engine, workspace.settings, list(workspace.models.cards.values()))
     write_report(summary, workspace.settings, page)
     results.print(f"The report is in {page}")
 

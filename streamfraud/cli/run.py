@@ -22,6 +22,7 @@ from streamfraud_connectors.kafka.reader import Reader
 from streamfraud_connectors.kafka.stream import KafkaStream, Owner
 from streamfraud_connectors.prometheus import Exporter
 from streamfraud_connectors.trainer import SpawnedTrainer
+from streamfraud_connectors.workspace.controls import Controls
 from streamfraud_connectors.workspace.folder import Workspace, for_daemon, for_learner, hand_over
 from streamfraud_connectors.workspace.segments import SegmentFolder
 
@@ -30,19 +31,27 @@ log = logging.getLogger(__name__)
 _OBJECTS_PER_COLLECTION = 500_000
 
 
-def run(config: Path, role: str, port: int | None, accept_gap: bool, stop: Event) -> None:
+def run(
+    config: Path, role: str, port: int | None, accept_gap: bool, stop: Event, hangup: Event
+) -> None:
     try:
-        _run(config, role, port, accept_gap, stop)
+        _run(config, role, port, accept_gap, stop, hangup)
     except DeniedError as error:  # It may pass, and a restart reads a rotated password.
         raise FatalError(str(error)) from None
 
 
-def _run(config: Path, role: str, port: int | None, accept_gap: bool, stop: Event) -> None:
+def _run(
+    config: Path, role: str, port: int | None, accept_gap: bool, stop: Event, hangup: Event
+) -> None:
     start_logging()
     settings, secrets = read_settings(config), Secrets()
-    if not (secret := secrets.reveal("secret")) and settings.fields.entities:
-        log.warning("STREAMFRAUD_SECRET is not set, so stored entity hashes can be guessed")
-    clients, reader, owner = Clients(settings.kafka, secrets), Reader.of(settings, secret), Owner()
+    if not (secret := secrets.reveal("secret")) and (
+        settings.fields.entities or settings.decline.holdout
+    ):
+        log.warning(
+            "STREAMFRAUD_SECRET is not set, so stored entity hashes and the holdout can be guessed"
+        )
+    clients, reader, owner = Clients(settings.kafka, secrets), Reader(settings, secret), Owner()
     path, metrics = Path(settings.workspace.path), settings.metrics
 
     def start(exporter: Exporter) -> Exporter:
@@ -59,7 +68,10 @@ def _run(config: Path, role: str, port: int | None, accept_gap: bool, stop: Even
     def learn(workspace: Workspace, connect: Callable[[], Stream]) -> None:
         exporter = start(Exporter(settings, workspace.models, scoring=role == "single"))
         with closing(SpawnedTrainer()) as trainer:
-            daemon = Daemon(connect, workspace.checkpoints, workspace.models, trainer, exporter)
+            controls = Controls(workspace, secret, config, hangup, reader.follow)
+            daemon = Daemon(
+                connect, workspace.checkpoints, workspace.models, trainer, exporter, controls
+            )
             daemon.run(stop, accept_gap)
 
     if role == "worker":

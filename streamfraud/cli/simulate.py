@@ -19,6 +19,7 @@ from streamfraud_connectors.kafka.clients import Clients
 from streamfraud_connectors.prometheus import Exporter
 from streamfraud_connectors.simulated import LIVE_CONFIG, SimulatedStream, live_chunks
 from streamfraud_connectors.trainer import SpawnedTrainer
+from streamfraud_connectors.workspace.controls import Controls
 from streamfraud_connectors.workspace.folder import for_daemon
 
 log = logging.getLogger(__name__)
@@ -64,4 +65,5 @@ def serve_demo(out: Path | None, host: str, port: int) -> None:
             workspace.models,
             trainer,
             exporter,
+            Controls(workspace, ""),
         ).run(stop)

@@ -27,8 +27,10 @@ def backtest(
 
     `history` is in time order, and gives each label no later than the transactions of its time.
     Batches are cut where a check or a promotion falls, so where `history` is cut does not matter.
+    The engine never learns the label of a payment that it declined.
     """
     learner, interval = engine.learner, check_interval(engine.settings)
+    learner.joiner.blind = engine.settings.declines
     retraining = Retraining(engine, models, InlineTrainer())
     check_at: int | None = None
     promote_at: int | None = None

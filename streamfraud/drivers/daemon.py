@@ -14,11 +14,13 @@ from streamfraud.drivers.resuming import recover
 from streamfraud.drivers.supervising import Supervisor
 from streamfraud.engine.engine import Engine
 from streamfraud.engine.ports import (
+    Controls,
     Position,
     Store,
     Stream,
     Trainer,
 )
+from streamfraud.engine.scorer import Scorer
 from streamfraud.primitives.compiled import Array
 from streamfraud.training.registry import Registry
 
@@ -51,7 +53,9 @@ class Daemon:
         models: Registry,
         trainer: Trainer,
         observer: Observer,
+        controls: Controls,
     ) -> None:
+        self._controls = controls
         self._connect, self._store, self._observer = connect, store, observer
         self._supervisor = Supervisor(models, trainer, observer.trained)
         self._sessions, self._accept_gap = Reconnecting(observer.beat), False
@@ -71,18 +75,18 @@ class Daemon:
         engine, position, replayed = recover(stream, self._store, self._accept_gap)
         champion = engine.scorer.champion
         self._sessions.ready(replayed=replayed, model=champion and champion.card.id)
-        self._accept_gap = False
+        self._accept_gap, engine.scorer.playbook = False, self._controls.playbook
         learner, chores_at_s, rested_at_s = engine.learner, 0.0, 0.0
         while not stop.is_set():
             if time.monotonic() >= chores_at_s:
                 self._supervisor.turn(engine)
-                if champion := engine.scorer.champion:
-                    stream.share(champion)
+                self._obey(engine.scorer, stream, position)
                 if stream.reachable and stream.lag and not any(stream.lag.values()):
                     self._sessions.succeeded()
+                reloads = {f"reloads {how}": n for how, n in self._controls.reloads.items()}
                 self._observer.training(self._supervisor.running_s)
-                self._observer.obstructed(stream.obstacles)
-                self._observer.publish(engine, position.totals, stream.lag)
+                self._observer.obstructed({**stream.obstacles, **self._controls.obstacles})
+                self._observer.publish(engine, position.totals | reloads, stream.lag)
                 chores_at_s = time.monotonic() + _CHORES_EVERY_S
             self._observer.beat(stream.reachable)
             if not (delivery := stream.read(learner.watermark, learner.joiner.waiting)):
@@ -101,3 +105,11 @@ class Daemon:
                 rested_at_s = began_s + (time.monotonic() - began_s) / _CHECKPOINT_SHARE
         self._observer.beat(ready=False)
         self._store.checkpoint(engine, position)
+
+    def _obey(self, scorer: Scorer, stream: Stream, position: Position) -> None:
+        self._controls.poll()
+        if scorer.playbook is not self._controls.playbook:
+            scorer.playbook = self._controls.playbook
+            stream.start(position.offsets)  # What waits was read for the old rules.
+        scorer.lists = self._controls.lists
+        stream.share(scorer)

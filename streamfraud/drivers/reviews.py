@@ -28,8 +28,8 @@ class Reviewers:
         self._keys, self._truth = keys[order], truth[order]
 
     def verdicts(self, rows: Array) -> Array:
-        """Of the alerts among these rows of the ledger."""
-        alerts = rows[rows["alert"] == 1]
+        """Of those among these rows of the ledger that were sent for review."""
+        alerts = rows[rows["reviewed"]]
         key, time = alerts["key"], alerts["time"]
         truth = self._truth[self._keys.searchsorted(key)]
         due = np.maximum(time + self._delay, (time // self.round + 1) * self.round)

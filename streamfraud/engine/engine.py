@@ -1,16 +1,19 @@
 """Wires the scorer and the learner together in one process. It runs on event time alone."""
 
 from collections import Counter
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamfraud.engine.learner import Learner
 from streamfraud.engine.scorer import Scorer
-from streamfraud.events import Outcomes, Rows, Step
+from streamfraud.events import DECLINE, Outcomes, Rows, Step
 from streamfraud.features.layout import Layout
 from streamfraud.ledger.segments import SegmentStore
+from streamfraud.ledger.served import actions_of, completed
 from streamfraud.scoring.model import Model
 from streamfraud.settings import Settings
 
@@ -24,19 +27,54 @@ class Engine:
 
     def step(self, step: Step, served: pa.Table | None = None) -> pa.Table:
         """Decide on a batch. Recovery passes what was `served`, so that the ledger holds that."""
+        declines = self.scorer.playbook.settings.declines
+        if served is not None:
+            served = completed(served)
+            declines = bool(np.any(actions_of(served) == DECLINE))
+        pieces = self._pieces(step) if declines else [step]
+        results = [(self._take(piece, served), self.outcomes) for piece in pieces]
+        if len(results) == 1:
+            return results[0][0]
+        fields = zip(*(vars(outcomes).values() for _, outcomes in results), strict=True)
+        self.outcomes = Outcomes(*map(np.concatenate, fields))
+        return pa.concat_tables(table for table, _ in results).combine_chunks()
+
+    def _pieces(self, step: Step) -> list[Step]:
+        """Cut a step so that nothing comes of a row before it is known whether it was declined."""
+        transactions, learner = step.transactions, self.learner
+        frontiers = np.maximum.accumulate(transactions.time).clip(learner.ledger.frontier)
+        due = frontiers + self.settings.labels.maturity
+        if learner.joiner.blind:
+            due = np.minimum(due, learner.joiner.first_due(step))
+        pieces, first, labels = [], 0, step.labels
+        while first < len(due) and due[first:].min() <= step.watermark:
+            too_late = frontiers[first + 1 :] >= np.minimum.accumulate(due[first:-1])
+            stop = first + 1 + int(np.append(too_late, True).argmax())
+            watermark = min(int(frontiers[stop - 1]), step.watermark)
+            rows = transactions.take(np.arange(first, stop))
+            pieces.append(Step(rows, watermark, labels, False, step.remote))
+            first, labels = stop, labels[:0]
+        rest = transactions.take(np.arange(first, len(due))) if first else transactions
+        return [*pieces, replace(step, transactions=rest, labels=labels)]
+
+    def _take(self, step: Step, served: pa.Table | None) -> pa.Table:
         batch, changes = self.learner.admit(step)
         transactions, self.outcomes = batch.transactions, batch.outcomes
         if served is None:
             rows = self.scorer.features(batch)
             served = self.scorer.decide(transactions, batch.clock, rows)
-        elif step.remote:
-            if len(served) > len(transactions):  # A repeat that the workers could not catch.
-                served = served.take(pc.index_in(transactions.id, served["id"].combine_chunks()))
-            rows = Rows.from_struct(served["features"])
+            kept = self.learner.ledger.take_playbooks(served)
         else:
-            rows = self.scorer.features(batch)
-            self.scorer.recall(batch, served)
-        self.learner.record(batch, changes, served, rows.numbers, self.scorer.champion)
+            kept = self.learner.ledger.take_playbooks(served)
+            if len(served) > len(transactions):  # A piece, or a repeat that workers did not catch.
+                own = pc.index_in(transactions.id, served["id"].combine_chunks())
+                served, kept = served.take(own), kept.take(own)
+            if step.remote:
+                rows = Rows.from_struct(served["features"])
+            else:
+                rows = self.scorer.features(batch)
+                self.scorer.recall(batch, served)
+        self.learner.record(batch, changes, kept, rows.numbers, self.scorer.champion)
         return served
 
     def promote(self, model: Model) -> None:
@@ -54,10 +92,8 @@ class Engine:
 
     def take_counts(self) -> Counter[str]:
         """What has been dropped, joined or evicted since the last call."""
-        counts = self.learner.counts.copy()
+        counts = self.learner.counts + self.scorer.take_counts()
         self.learner.counts.clear()
-        for table in self.scorer.tables.values():
-            counts["keys evicted"] += table.take_evicted()
         return counts
 
     def state(self) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from streamfraud.ledger.joining import Changes, Joiner
 from streamfraud.ledger.ledger import Ledger
 from streamfraud.ledger.outcomes import is_reported_fraud
 from streamfraud.ledger.segments import SegmentStore
+from streamfraud.ledger.served import actions_of, count_decisions
 from streamfraud.monitoring.drift import DriftLog
 from streamfraud.monitoring.early import EarlyQuality, Estimate
 from streamfraud.monitoring.feed import FeedMonitor
@@ -72,18 +73,25 @@ class Learner:
         numbers: Array,
         model: Model | None,
     ) -> None:
-        alerts = self.ledger.record(served)
-        self.counts.update(decisions=len(alerts), alerts=int((alerts == 1).sum()))
-        self.early.add(batch.transactions.time, alerts)
+        rows = self.ledger.record(served, actions := actions_of(served))
+        self.counts.update(count_decisions(served, actions))
+        self.early.add(batch.transactions.time, alerts := rows["alert"])
+        self.feed.reports.add_scores(rows)
         if len(changes.position):
             self._follow_labels(changes)
+        if len(declined := np.flatnonzero(rows["declined"])):
+            self._follow_labels(self.joiner.void(declined + self.ledger.rows.stop - len(rows)))
         self.quality.forget(self.watermark)
         self.early.forget(self.watermark)
         self.drift.observe_scores(served["score"].to_numpy(), self.watermark)
         expected = None
         if model:
-            rate = model.card.held_out["alert_rate"]
-            expected = Expectation(model.reference, rate, model.card.trained_through)
+            # Drift is judged at the model's own threshold, whatever the playbook has made of it.
+            card, scores = model.card, served["score"].to_numpy()
+            at_stake = numbers[:, 0] if card.policy == "cost" else 1
+            alerts = np.where(alerts < 0, alerts, scores * at_stake >= card.threshold)
+            rate = card.held_out["alert_rate"]
+            expected = Expectation(model.reference, rate, card.trained_through)
         keys = batch.transactions.keys
         for time, name in self.inputs.observe(numbers, keys, batch.clock, alerts, expected):
             self.drift.note(time, f"feature {name}")
@@ -163,8 +171,13 @@ class Learner:
         if not (due := plan(self._settings, models.latest, now, news)):
             return None
         job, fault = Job.after(models, self._settings, now, *due), self.feed.fault
-        job = replace(job, sound_since=self.feed.sound_since)
-        return replace(job, delays=self.feed.curve(now), hold=str(fault or ""), frauds=news.frauds)
+        return replace(
+            job,
+            sound_since=self.feed.sound_since,
+            delays=self.feed.curve(now),
+            hold=str(fault or ""),
+            frauds=news.frauds,
+        )
 
     def check_again(self) -> None:
         self._checked = NEVER

@@ -8,11 +8,13 @@ from typing import Protocol
 import pyarrow as pa
 
 from streamfraud.engine.engine import Engine
+from streamfraud.engine.scorer import Scorer
 from streamfraud.errors import UserError
 from streamfraud.events import Outcomes, Step
 from streamfraud.ledger.ledger import Ledger
 from streamfraud.primitives.compiled import Array
 from streamfraud.scoring.model import Model
+from streamfraud.scoring.playbook import Playbook
 from streamfraud.training.job import Job
 
 Offsets = dict[str, int]  # The next offset to read, by "topic/partition".
@@ -122,11 +124,22 @@ class Stream(Protocol):
         A single daemon puts out the decisions. A fleet's learner puts out the outcomes.
         """
 
-    def share(self, champion: Model) -> None:
-        """Tell the workers, if there are any, which model is to score."""
+    def share(self, scorer: Scorer) -> None:
+        """Give the workers, if there are any, its champion, its playbook and its lists."""
         return
 
     def close(self) -> None: ...
+
+
+class Controls(Protocol):
+    """What an operator may change while the daemon runs."""
+
+    playbook: Playbook
+    lists: dict[str, Array]
+    reloads: Counter[str]
+    obstacles: dict[str, str]
+
+    def poll(self) -> None: ...
 
 
 class Trainer(Protocol):

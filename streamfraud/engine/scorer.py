@@ -1,18 +1,23 @@
 """The half of the engine that holds entity state and the champion, and makes decisions."""
 
+from collections import Counter
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from streamfraud.events import DECISION, REASON, TIME, Rows, Transactions
+from streamfraud.events import REASON, REVIEW, TIME, Rows, Transactions
 from streamfraud.features.layout import Layout
 from streamfraud.features.stages import Batch, history_stages
+from streamfraud.intake.deriving import BAD_VALUES
+from streamfraud.intake.intake import RULES
+from streamfraud.ledger.served import SERVED, TEXT, actions_of
 from streamfraud.primitives.compiled import Array
 from streamfraud.primitives.durations import DAY, HOUR
 from streamfraud.scoring.model import Model
 from streamfraud.scoring.pacing import Pace
+from streamfraud.scoring.playbook import Case, Lists, Playbook
 from streamfraud.settings import Settings
 
 
@@ -22,7 +27,8 @@ class Scorer:
         self._stages = history_stages(settings)
         self.tables = {name: table for s in self._stages for name, table in s.tables.items()}
         self.champion: Model | None = None
-        self._pace = Pace()
+        self.playbook, self._pace = Playbook(settings), Pace()
+        self.lists: Lists = {}
 
     def features(self, batch: Batch) -> Rows:
         """Fold the batch into the state. Each row's features are as of its own arrival."""
@@ -33,28 +39,33 @@ class Scorer:
         return Rows(np.ascontiguousarray(np.hstack(columns)), transactions.nominals, self._names)
 
     def decide(self, transactions: Transactions, clock: Array, rows: Rows) -> pa.Table:
-        """The decisions, with the threshold and the features that each was made on."""
-        count, champion = len(rows), self.champion
-        thresholds = np.full(count, champion.card.threshold if champion else np.nan)
+        """The decisions, with all that each was made on."""
+        count, champion, playbook = len(rows), self.champion, self.playbook
+        scores = champion.score(rows) if champion else np.full(count, np.nan)
+        case = Case(transactions.facts, rows, clock, scores, champion.card if champion else None)
+        columns = playbook.decide(case, playbook.match(case, self.lists), self._pace)
+        columns |= {"id": transactions.id, "time": pa.array(transactions.own_time, TIME)}
         if champion:
-            scores = champion.score(rows)
-            if budget := champion.card.budget:
-                thresholds = self._pace.thresholds(budget, scores, clock)
-            alerts = champion.alerts(rows, scores, thresholds)
-            reasons = champion.reasons(rows, alerts, self._settings.alerts.reasons)
-            decided = [scores, alerts, np.full(count, champion.card.id), reasons]
+            reasons = champion.reasons(rows, columns["alert"], playbook.settings.alerts.reasons)
+            columns |= {"score": scores, "model": np.full(count, champion.card.id)}
         else:
             reasons = pa.ListArray.from_arrays(np.zeros(count + 1, np.int32), pa.array([], REASON))
-            decided = [pa.nulls(count), np.zeros(count, bool), pa.nulls(count), reasons]
-        columns = [transactions.id, pa.array(transactions.own_time, TIME), *decided]
-        decisions = pa.table(columns, schema=DECISION).append_column("threshold", [thresholds])
-        return decisions.append_column("features", rows.to_struct())
+            columns |= {"score": pa.nulls(count), "model": pa.nulls(count)}
+        served = pa.table(columns | {"reasons": reasons}, schema=SERVED)
+        text = pa.chunked_array(
+            [[playbook.text][:count], pa.nulls(max(count - 1, 0), pa.string())], pa.string()
+        )
+        return served.append_column("features", rows.to_struct()).append_column(TEXT, text)
 
     def recall(self, batch: Batch, served: pa.Table) -> None:
-        """Count decisions that were made before a restart against the budget."""
-        if self.champion and (budget := self.champion.card.budget):
-            certain = np.where(served["alert"].to_numpy(), np.inf, -np.inf)
-            self._pace.thresholds(budget, certain, batch.clock)
+        if self.champion:
+            reviewed = actions_of(served) == REVIEW
+            self.playbook.recall(self.champion.card, reviewed, batch.clock, self._pace)
+
+    def take_counts(self) -> Counter[str]:
+        counts, self.playbook.bad = Counter({BAD_VALUES + RULES: self.playbook.bad}), 0
+        counts["keys evicted"] = sum(table.take_evicted() for table in self.tables.values())
+        return counts
 
     def state(self) -> dict[str, Any]:
         tables = {name: table.state() for name, table in self.tables.items()}

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from dataclasses import replace
 from difflib import get_close_matches
 from typing import Any
 
@@ -42,12 +43,20 @@ def compile_tree(node: Node, resolve: Resolver, wanted: Type = ANY) -> Term:
             term = converted(term, wanted)
     except ValueError as error:
         raise ExpressionError(str(error), node.at) from None
+    return _quiet(term)
+
+
+def _quiet(term: Term) -> Term:
+    """What NumPy would warn of is counted as a bad value."""
 
     def run(scope: Scope) -> Value:
         with np.errstate(all="ignore"):
             return term.run(scope)
 
-    return made_of(term.type, run, term)
+    def retype(type: Type) -> Term:
+        return _quiet(converted(term, type))
+
+    return replace(made_of(term.type, run, term), retype=retype if term.retype else None)
 
 
 def _compiled(node: Node, resolve: Resolver) -> Term:

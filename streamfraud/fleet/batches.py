@@ -3,7 +3,7 @@
 Each is an Arrow stream. Its first column holds one fixed-size struct per row, and names its kind.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from typing import Any, NamedTuple
@@ -14,6 +14,7 @@ import pyarrow as pa
 from streamfraud.errors import CorruptError
 from streamfraud.events import Outcomes, Transactions
 from streamfraud.fleet.stages import Stage
+from streamfraud.ledger.served import completed
 from streamfraud.primitives.compiled import Array
 
 _RECORD_BYTES = 700_000  # With its schema, it must fit Kafka's default limit of 1 MiB.
@@ -52,17 +53,24 @@ class StageBatch:
     @classmethod
     def of(cls, tables: Sequence[pa.Table]) -> "StageBatch":
         runs = [list(run) for _, run in groupby(tables, lambda table: table.schema.metadata)]
-        if len(runs) > 1:  # Format 1 had no stated times.
-            return cls.join([cls.of(run) for run in runs])
-        (key, time, keys, numbers, produced_ms, histories, *stated), (id, *texts) = _columns(tables)
-        return cls(
-            Transactions(id, key, time, numbers, texts, keys, *stated), produced_ms, histories
+        if len(runs) > 1:  # Format 1 had no stated times, and a new playbook has other facts.
+            parts = [cls.of(run) for run in runs]
+            known = {name: None for part in parts for name in part.transactions.facts}
+            return cls.of([part._table(list(known)) for part in parts])
+        (key, time, keys, numbers, produced_ms, histories, *rest), (id, *texts) = _columns(tables)
+        names = tables[0].schema.metadata.get(b"facts", b"").decode().split()
+        facts = dict(zip(names, rest[1:], strict=True))
+        transactions = Transactions(
+            id, key, time, numbers, texts, keys, next(iter(rest), None), facts
         )
+        return cls(transactions, produced_ms, histories)
 
-    def _table(self) -> pa.Table:
-        t = self.transactions
+    def _table(self, facts: Collection[str] = ()) -> pa.Table:
+        t, names = self.transactions, facts or self.transactions.facts
         fields = [t.key, t.time, t.keys, t.numbers, self.produced_ms, self.histories, t.own_time]
-        return _table(TRANSACTIONS, fields, [t.id, *t.nominals])
+        fields += [t.facts.get(name, np.full(len(t), np.nan)) for name in names]
+        table = _table(TRANSACTIONS, fields, [t.id, *t.nominals])
+        return table.replace_schema_metadata(table.schema.metadata | {b"facts": " ".join(names)})
 
 
 def outcome_posts(outcomes: Outcomes, stage: Stage) -> Iterator[Post]:
@@ -91,7 +99,8 @@ def scored_records(transactions: Transactions, served: pa.Table) -> list[bytes]:
 def scored_of(tables: Sequence[pa.Table]) -> tuple[Transactions, pa.Table]:
     """The fields themselves are left out of the transactions, as they are among the features."""
     (key, time, keys), _ = _columns([table.select([0]) for table in tables])
-    served = pa.concat_tables(tables).drop_columns(SCORED).replace_schema_metadata()
+    parts = [completed(table.drop_columns(SCORED).replace_schema_metadata()) for table in tables]
+    served = pa.concat_tables(parts, promote_options="default")
     ids, numbers = served["id"].combine_chunks(), np.empty((len(key), 0), np.float32)
     return Transactions(ids, key, time, numbers, [], keys), served.combine_chunks()
 

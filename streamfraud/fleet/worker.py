@@ -1,17 +1,17 @@
 """What a worker does with the records of the partitions that it holds."""
 
 from collections import Counter
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
-from msgspec import structs
 
 from streamfraud.engine.scorer import Scorer
 from streamfraud.events import Transactions
 from streamfraud.fleet.batches import Post, StageBatch, scored_records
 from streamfraud.fleet.shard import Shard
 from streamfraud.fleet.stages import stages
+from streamfraud.ledger.served import actions_of, count_decisions
 from streamfraud.primitives.compiled import Array
 from streamfraud.primitives.durations import NEVER
 from streamfraud.scoring.model import Model
@@ -31,15 +31,12 @@ class Turn:
 
 class Worker:
     def __init__(self, settings: Settings) -> None:
-        self.stages, self._scorer, self._clock = stages(settings), Scorer(settings), NEVER
+        self.stages, self.scorer, self._clock = stages(settings), Scorer(settings), NEVER
 
-    def promote(self, model: Model, partitions: int) -> None:
+    def promote(self, model: Model | None, partitions: int) -> None:
         """An alert budget is shared out by how many `partitions` of the last stage are ours."""
-        if budget := model.card.budget:
-            share = budget.per_day * partitions / self.stages[-1].partitions
-            card = structs.replace(model.card, budget=structs.replace(budget, per_day=share))
-            model = replace(model, card=card)
-        self._scorer.champion = model
+        self.scorer.champion = model
+        self.scorer.playbook.share = partitions / self.stages[-1].partitions
 
     def turn(
         self,
@@ -66,7 +63,7 @@ class Worker:
         batch = batch.take(np.argsort(batch.transactions.time, stable=True))
         transactions, turn.produced_ms = batch.transactions, batch.produced_ms
         clock = transactions.time.clip(self._clock)
-        rows, self._clock = self._scorer.rows(transactions, [batch.histories]), int(clock[-1])
-        turn.decisions = served = self._scorer.decide(transactions, clock, rows)
+        rows, self._clock = self.scorer.rows(transactions, [batch.histories]), int(clock[-1])
+        turn.decisions = served = self.scorer.decide(transactions, clock, rows)
         turn.scored = scored_records(transactions, served)
-        turn.counts.update(decisions=len(served), alerts=int(served["alert"].to_numpy().sum()))
+        turn.counts += count_decisions(served, actions_of(served)) + self.scorer.take_counts()

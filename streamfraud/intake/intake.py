@@ -13,16 +13,26 @@ from streamfraud.events import TIME, UNKNOWN, VOID, Transactions, label_table
 from streamfraud.expressions.terms import Scope
 from streamfraud.intake.deriving import BAD, Deriver, given
 from streamfraud.intake.problems import SKIPPED, Problems
+from streamfraud.intake.rules import Rules
 from streamfraud.intake.times import as_times, has_ambiguous_zone
 from streamfraud.intake.values import as_mask, as_numbers, as_text, as_verdicts, is_review, is_text
 from streamfraud.primitives.compiled import Array
 from streamfraud.primitives.durations import DAY, NEVER
-from streamfraud.primitives.hashing import combine, derive_key, hash_ids, hash_text
+from streamfraud.primitives.hashing import (
+    combine,
+    derive_key,
+    draws,
+    hash_ids,
+    hash_text,
+    list_codes,
+)
 from streamfraud.settings import Settings
+
+LISTS, DRAW, RULES = "$lists", "$draw", "rules"
 
 _EARLIEST = -70 * 365 * DAY  # About 1900.
 _LARGEST = 1e18  # Squares of amounts are summed in float32.
-_ROUNDED = r"^\d(\.\d+)?E\+\d\d$"
+ROUNDED = r"^\d(\.\d+)?E\+\d\d$"
 
 
 class Intake:
@@ -34,11 +44,14 @@ class Intake:
         self.columns = [self.id, fields.time, *fields.numbers, *fields.texts]
         self._where = fields.conditions.get("where")
         wanted = [*self.columns, *filter(None, [fields.currency]), *more]
-        self.deriver = deriver = Deriver(fields, wanted, filter(None, [self._where]))
+        self.rules, self._holdout = Rules(settings), settings.decline.holdout
+        terms = [*self.rules.facts.values(), *filter(None, [self._where])]
+        self.deriver = deriver = Deriver(fields, wanted, terms)
         aliases = sorted(name for reads in deriver.aliased.values() for name, _ in reads)
         ready = [given(fields.time)] * (fields.time in fields.derived)
         self.inputs = list(dict.fromkeys([*deriver.names, *aliases, *ready]))
-        self._computes = bool(fields.derived or fields.aliases or fields.rates)
+        self._computes = bool(fields.derived or fields.aliases or fields.rates or settings.rules)
+        self._list_key, self._draw_key = (derive_key(secret, use) for use in (LISTS, DRAW))
         self._spellings = settings.labels.spellings
         self._hash_keys = {field: derive_key(secret, field) for field in fields.texts}
         cases: list[Callable[[str], str]] = [str, str.lower, str.upper, str.title]
@@ -79,6 +92,12 @@ class Intake:
                 converted := amounts * self._rates(raw[fields.currency])
             )
             bad[fields.currency] = np.isnan(converted) & ~np.isnan(amounts)
+        if self.rules.facts:
+            for name in [fields.time, *fields.numbers]:
+                scope.replace(name, pa.chunked_array([columns[name]]))
+            scope.bad = np.zeros(scope.rows, bool)
+            columns |= {name: term.run(scope) for name, term in self.rules.facts.items()}
+            bad[RULES] = scope.bad
         if self._computes:
             first = np.argmax([*bad.values(), np.ones(scope.rows, bool)], axis=0)
             columns[BAD] = pa.array([*bad, None], pa.string()).take(first)
@@ -102,7 +121,13 @@ class Intake:
             else:
                 keys.append(hash_text(pc.utf8_lower(columns[name]), self._hash_keys[name]))
         numbers = [columns[name].to_numpy(zero_copy_only=False) for name in fields.numbers]
+        facts = {name: self._fact(clean[name].combine_chunks()) for name in self.rules.facts}
+        if self._holdout:
+            facts[DRAW] = draws(
+                [*keys[: len(fields.entities)], hash_text(columns[self.id], self._draw_key)]
+            )
         return Transactions(
+            facts=facts,
             id=columns[self.id],
             key=hash_ids(columns[self.id]),
             time=columns[fields.time].cast(pa.int64()).to_numpy().copy(),
@@ -166,9 +191,16 @@ class Intake:
         too_long = pc.binary_length(values).to_numpy(zero_copy_only=False) > limit
         problems.note(too_long, f"{field} is longer than limits.text_bytes ({limit})")
         if is_text(column) and field not in self._fields.categorical:
-            rounded = as_mask(pc.match_substring_regex(values, _ROUNDED))
+            rounded = as_mask(pc.match_substring_regex(values, ROUNDED))
             problems.note(rounded, f"{field} has lost digits to a spreadsheet, as in 4.11E+15")
         return values
+
+    def _fact(self, values: pa.Array) -> Array:
+        """Text becomes its hash, in the bits of a float."""
+        if values.type != pa.string():
+            return np.asarray(values.to_numpy(zero_copy_only=False))
+        hashes = hash_text(values, self._list_key)
+        return np.where(hashes == 0, np.nan, list_codes(hashes))
 
     def _entity_part(self, values: pa.Array, field: str) -> Array:
         hashes, placeholders = hash_text(values, self._hash_keys[field]), self._placeholders[field]

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from streamfraud.events import LABEL, UNKNOWN, Outcomes, Step
+from streamfraud.events import LABEL, UNKNOWN, VOID, Outcomes, Step
 from streamfraud.ledger.ledger import Ledger
 from streamfraud.ledger.outcomes import EVENT, MATURES, follow
 from streamfraud.primitives.compiled import Array
@@ -30,7 +30,12 @@ class Changes:
 
 
 class Joiner:
-    """Holds the labels that are not due yet, and the orphans, whose transaction has not come."""
+    """Holds the labels that are not due yet, and the orphans, whose transaction has not come.
+
+    One that is `blind` drops the labels of declined rows, which in a backtest could not have been.
+    """
+
+    blind = False
 
     def __init__(self, settings: Settings, ledger: Ledger, counts: Counter[str]) -> None:
         self._settings, self._ledger, self._counts = settings, ledger, counts
@@ -82,6 +87,27 @@ class Joiner:
         )
         return outcomes, Changes(events["position"], was, now)
 
+    def void(self, positions: Array) -> Changes:
+        """These rows were declined. Any label outranks this, and one may have come already."""
+        was = self._ledger.state_of(positions)
+        positions, was = positions[was["label"] == UNKNOWN], was[was["label"] == UNKNOWN]
+        now = was.copy()
+        now["label"] = now["outcome"] = VOID
+        now["since"] = self._ledger.rows.take(positions)["time"]
+        self._ledger.label(positions, now)
+        return Changes(positions, was, now)
+
+    def first_due(self, step: Step) -> Array:
+        """When the first label of each of these transactions applies. A void one is no matter."""
+        labels = np.concatenate(
+            [conformed(held, LABEL) for held in (self._early, self._orphans)] + [step.labels]
+        )
+        labels, index = labels[labels["label"] != VOID], KeyIndex()
+        slots, due = index.add(step.transactions.key), np.full(len(step.transactions), -NEVER)
+        own = index.find(labels["key"])
+        np.minimum.at(due, own[own >= 0], labels["time"][own >= 0])
+        return np.asarray(due[slots])
+
     def state(self) -> dict[str, Any]:
         return {"early": self._early, "orphans": self._orphans, "newest": self._newest}
 
@@ -103,7 +129,15 @@ class Joiner:
         unmatched = due[position < 0]
         unmatched["due"] = NEVER
         self._keep_orphans(np.concatenate([self._orphans[~adopted], unmatched]), step)
-        return due[position >= 0], position[position >= 0]
+        due, position = due[position >= 0], position[position >= 0]
+        if self.blind:  # Those of this step's rows wait until it is known which were declined.
+            fresh = position >= self._ledger.rows.stop - len(step.transactions)
+            fresh &= due["label"] != VOID
+            due["due"][fresh] = due["due"][fresh].clip(max=step.watermark)
+            self._early = np.concatenate([np.sort(due[fresh], order="due"), self._early])
+            seen = ~fresh & ~self._ledger.rows.take(position)["declined"]
+            return due[seen], position[seen]
+        return due, position
 
     def _arrivals(self, labels: Array, now: int) -> Array:
         """A label without a time is due at once, and outranks those of its row that came before.

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from streamfraud.events import UNKNOWN, Transactions
+from streamfraud.events import APPROVE, DECLINE, REVIEW, UNKNOWN, Transactions
 from streamfraud.ledger.log import Log
 from streamfraud.ledger.outcomes import STATE, outcome
 from streamfraud.ledger.segments import SegmentStore
+from streamfraud.ledger.served import TEXT, completed, playbook_number
 from streamfraud.primitives.compiled import Array
 from streamfraud.primitives.durations import NEVER
 from streamfraud.primitives.records import Column, conformed, records
@@ -34,6 +35,10 @@ _ROW = {
     "frontier": Column("i8"),
     "alert": Column("i1"),
     "score": Column("f4", blank=UNSCORED),
+    "declined": Column("?"),
+    "reviewed": Column("?"),
+    "flagged": Column("?"),  # By its score, whatever a rule said.
+    "chance": Column("f4", blank=1),
 }
 
 
@@ -51,6 +56,7 @@ class Ledger:
         self.frontier, self.mature = NEVER, 0
         self.store, self.settings = store, settings
         self._served: list[pa.Table] = []
+        self.playbooks: dict[int, str] = {}
 
     def is_new(self, transactions: Transactions) -> Array:
         """Look among recent rows, and among those of the same date, however old."""
@@ -75,22 +81,33 @@ class Ledger:
         rows = np.empty(len(transactions), self.rows.dtype)
         rows["key"], rows["time"] = transactions.key, transactions.time
         rows["keys"], rows["alert"], rows["score"] = transactions.keys, UNSCORED, UNSCORED
+        rows["declined"] = False
         rows["frontier"] = np.maximum.accumulate(transactions.time).clip(self.frontier)
         self.frontier = int(rows["frontier"].max(initial=self.frontier))
         self.rows.append(rows)
         return rows["frontier"]
 
-    def record(self, served: pa.Table) -> Array:
-        """Complete the rows last admitted. Returns each one's 1, 0 or UNSCORED."""
-        scored = served["score"].is_valid().to_numpy()
-        alerts = np.where(scored, served["alert"].to_numpy(), UNSCORED)
+    def take_playbooks(self, served: pa.Table) -> pa.Table:
+        """Keep each playbook once, and give the decisions without it."""
+        if TEXT not in served.column_names:
+            return served
+        for text in served[TEXT].drop_null().to_pylist():
+            self.playbooks[playbook_number(text)] = text
+        return served.drop_columns(TEXT)
+
+    def record(self, served: pa.Table, actions: Array) -> Array:
+        """Complete the rows last admitted, and return them."""
+        rows = self.rows.tail[len(self.rows.tail) - len(served) :]
         if len(served):
-            rows = self.rows.tail[-len(served) :]
-            rows["alert"], rows["score"] = alerts, served["score"].fill_null(UNSCORED).to_numpy()
+            scores = served["score"].to_numpy()
+            rows["alert"] = np.where(unscored := np.isnan(scores), UNSCORED, actions != APPROVE)
+            rows["score"] = np.where(unscored, UNSCORED, scores)
+            rows["declined"], rows["reviewed"] = actions == DECLINE, actions == REVIEW
+            rows["flagged"], rows["chance"] = served["own"].to_numpy(), served["chance"].to_numpy()
             if self._served and len(self._served[-1]) < _SMALL_TABLE:
                 served = pa.concat_tables([self._served.pop(), served]).combine_chunks()
             self._served.append(served)
-        return alerts
+        return rows
 
     def advance(self, watermark: int) -> Array:
         """The positions of the rows that mature by `watermark`."""
@@ -135,7 +152,7 @@ class Ledger:
         """The decisions and features of the run that holds this row, and its first position."""
         if position < self.rows.sealed:
             segment = self.rows.segments[self.rows.segment_at(position)]
-            return segment.first, self.store.table(f"{segment.name}.parquet")
+            return segment.first, completed(self.store.table(f"{segment.name}.parquet"))
         return self.rows.sealed, pa.concat_tables(self._served)
 
     def features(self, position: int) -> list[str]:
@@ -175,10 +192,12 @@ class Ledger:
             "served": [pa.concat_tables(self._served)] if self._served else [],
             "frontier": self.frontier,
             "mature": self.mature,
+            "playbooks": list(self.playbooks.items()),
         }
 
     def restore(self, state: dict[str, Any]) -> None:
         self.rows.restore(state["rows"])
         self.labels.restore(state["labels"])
-        self._served = state["served"]
+        self._served = list(map(completed, state["served"]))
+        self.playbooks = dict(state.get("playbooks", ()))
         self.frontier, self.mature = state["frontier"], state["mature"]

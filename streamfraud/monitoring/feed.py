@@ -168,9 +168,10 @@ class FeedMonitor:
 
 
 def _exposures(triangle: Triangle) -> Array:
-    """The transactions, and the mere time since the first of them."""
+    """The transactions, and the mere time since the first of them. Then each without declines."""
     begun = np.logical_or.accumulate(triangle.exposure[:, ::-1] > 0, axis=1)[:, ::-1]
-    return np.stack([triangle.exposure, np.logical_or.accumulate(begun, axis=0)])
+    both = np.stack([triangle.exposure, np.logical_or.accumulate(begun, axis=0)])
+    return both if triangle.passed.min() == 1 else np.concatenate([both, both * triangle.passed])
 
 
 def _hazards(reports: Array, exposures: Array) -> Array:
@@ -180,12 +181,14 @@ def _hazards(reports: Array, exposures: Array) -> Array:
 
 
 def _counts(triangle: Triangle, exposures: Array, hazards: Array) -> tuple[Array, Array]:
-    """In each bucket, the reports at the known lags, and both expectations of them."""
+    """In each bucket, the reports at the known lags, and each expectation of them."""
     seen = triangle.reports @ ~np.isnan(hazards[0])
-    return seen, np.einsum("etl,el->et", exposures, np.nan_to_num(hazards))
+    return seen, np.einsum(
+        "etl,el->et", exposures, np.resize(np.nan_to_num(hazards), exposures[:, 0].shape)
+    )
 
 
 def _nearest(seen: Array, expected: Array) -> tuple[float, float]:
-    """The reports in all, and the nearest count that lies between the two expectations."""
+    """The reports in all, and the nearest count that lies between the expectations."""
     found, totals = float(seen.sum()), expected.sum(axis=1)
     return found, float(np.clip(found, totals.min(), totals.max()))

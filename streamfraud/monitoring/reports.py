@@ -21,11 +21,15 @@ _PRIOR_REPORTS = 5  # How firmly a bucket's fraud rate starts from the overall o
 
 
 class Triangle(NamedTuple):
-    """By bucket of arrival and by lag: the reports, and the transactions that they could name."""
+    """By bucket of arrival and by lag: the reports, and the transactions that they could name.
+
+    `passed` is the share of those transactions' fraud, going by the scores, that was not declined.
+    """
 
     buckets: Array
     reports: Array
     exposure: Array
+    passed: Array
 
 
 class Reports:
@@ -38,10 +42,17 @@ class Reports:
         self.width = max(maturity // parts if parts else reach // _TO_REACH, 1)
         self._kept, self._to_maturity = reach // self.width + _LAGS, maturity // self.width
         self._transactions, self._reports = Counter[int](), dict[int, Array]()
+        self._scores: dict[int, Array] = {}  # In millionths: of the rows let through, and declined.
 
     def add_transactions(self, times: Array) -> None:
         buckets, counts = np.unique(times // self.width, return_counts=True)
         self._transactions.update(dict(zip(buckets.tolist(), counts.tolist(), strict=True)))
+
+    def add_scores(self, rows: Array) -> None:
+        buckets, scores = rows["frontier"] // self.width, np.rint(rows["score"].clip(0) * 1e6)
+        for bucket in np.unique(buckets).tolist():
+            own = np.bincount(rows["declined"], scores * (buckets == bucket), 2)
+            self._scores[bucket] = self._scores.get(bucket, 0) + own
 
     def add_reports(self, known: Array, paid: Array, sign: int) -> None:
         """With a `sign` of -1 they are taken back, as if they had never come."""
@@ -53,7 +64,7 @@ class Reports:
 
     def forget(self, stop: int) -> None:
         """Drop what no triangle from the bucket `stop` on will hold."""
-        for counts in (self._transactions, self._reports):
+        for counts in (self._transactions, self._reports, self._scores):
             for bucket in [bucket for bucket in counts if bucket < stop - self._kept - _LAGS]:
                 del counts[bucket]
 
@@ -65,14 +76,19 @@ class Reports:
                 reports[bucket - first] = counts
         rows = [self._transactions.get(bucket, 0) for bucket in range(first - _LAGS + 1, stop)]
         exposure = sliding_window_view(np.array(rows, float), _LAGS)[:, ::-1]
-        return Triangle(np.arange(first, stop), reports, exposure)
+        passed = np.ones(len(rows))
+        for bucket, (kept, declined) in self._scores.items():
+            if declined and 0 <= (at := bucket - first + _LAGS - 1) < len(rows):
+                passed[at] = kept / (kept + declined)
+        shares = sliding_window_view(passed, _LAGS)[:, ::-1]
+        return Triangle(np.arange(first, stop), reports, exposure, shares)
 
     def curve(self, triangle: Triangle, trusted: Array) -> DelayCurve:
         """Fit reports = transactions x their bucket's fraud rate x the lag's share.
 
         A plain histogram would be too quick, as the newest frauds' slow reports are not in yet.
         """
-        exposure = triangle.exposure * trusted[:, None]
+        exposure = triangle.exposure * triangle.passed * trusted[:, None]
         reports = triangle.reports * (exposure > 0)
         paid = (np.arange(self._kept)[:, None] + np.arange(_LAGS)[::-1]).ravel()
         by_bucket, rates = np.bincount(paid, reports.ravel()), np.ones(exposure.shape)
@@ -92,6 +108,7 @@ class Reports:
         return {
             "width": self.width,
             "transactions": np.array(list(self._transactions.items()), np.int64).reshape(-1, 2),
+            "scores": [[bucket, *sums.tolist()] for bucket, sums in self._scores.items()],
             "buckets": list(self._reports),
             "reports": np.array(list(self._reports.values())),
         }
@@ -99,6 +116,7 @@ class Reports:
     def restore(self, state: dict[str, Any]) -> None:
         self._transactions = Counter(dict(state["transactions"].tolist()))
         self._reports = dict(zip(state["buckets"], state["reports"], strict=True))
+        self._scores = {bucket: np.array(sums) for bucket, *sums in state.get("scores", ())}
 
     def recount(self, ledger: Ledger) -> None:
         """Count from the ledger, where nothing was stored in buckets of this width."""
@@ -106,4 +124,5 @@ class Reports:
             states = ledger.state_of(first + np.arange(len(rows)))
             fraud = is_reported_fraud(states)
             self.add_transactions(rows["frontier"])
+            self.add_scores(rows)
             self.add_reports(states["reported"][fraud], rows["time"][fraud], 1)

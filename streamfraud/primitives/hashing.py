@@ -13,6 +13,11 @@ def derive_key(secret: str, purpose: str) -> Array:
     return np.frombuffer(digest, "<u8").copy()
 
 
+def fingerprint(secret: str) -> str:
+    """It tells only whether two secrets differ."""
+    return derive_key(secret, "fingerprint").tobytes()[:4].hex()
+
+
 def hash_text(values: pa.Array, key: Array) -> Array:
     """One hash per value, and 0 for a missing one."""
     hashes = np.zeros(len(values), np.uint64)
@@ -35,6 +40,19 @@ def combine(hashes: list[Array]) -> Array:
             * (other != 0)
         )
     return key
+
+
+def draws(hashes: list[Array]) -> Array:
+    """A number from 0 to 1, by the first hash that each row has. The last is never missing."""
+    first = hashes[-1]
+    for other in hashes[-2::-1]:
+        first = np.where(other == 0, first, other)
+    return np.asarray((first >> np.uint64(1) & np.uint64(2**32 - 1)) / 2**32)
+
+
+def list_codes(hashes: Array) -> Array:
+    """62 bits of each, as a finite float, so that they can travel among numbers."""
+    return np.asarray((hashes >> np.uint64(2)).view(np.float64))
 
 
 _ID_KEY = derive_key("", "id")

@@ -2,6 +2,7 @@
 
 from streamfraud.engine.learner import LABEL_FEED, SHORT_MATURITY, Learner
 from streamfraud.primitives.durations import spell_time
+from streamfraud.scoring.playbook import Lists
 
 
 def cautions(learner: Learner) -> list[str]:
@@ -19,3 +20,13 @@ def cautions(learner: Learner) -> list[str]:
     if count := learner.counts["incomplete transactions"]:
         found.append(f"{count:,} transactions lacked all fields, or one that training always had.")
     return found
+
+
+def cautions_on(lists: Lists) -> list[str]:
+    return [
+        f"The list {name} was applied to the past as it stands today. If it was made from frauds"
+        " that are known by now, that flatters the figures."
+        if len(codes)
+        else f"The list {name} is empty. Lists are read from workspace.path."
+        for name, codes in lists.items()
+    ]

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import Any
+from typing import IO, Any
 
 import msgspec
 import pyarrow as pa
@@ -19,18 +19,22 @@ from streamfraud.events import DECISION
 from streamfraud.intake.deriving import bad_values
 from streamfraud.intake.intake import Intake
 from streamfraud.intake.problems import SKIPPED
+from streamfraud.ledger.served import SERVED
 from streamfraud.primitives.durations import spell_duration
-from streamfraud.report.settled import Settled
+from streamfraud.report.cautions import cautions_on
 from streamfraud.report.summary import summarise, watched
 from streamfraud.report.truth import Truth
 from streamfraud.scoring.card import Card
+from streamfraud.scoring.playbook import Lists
 from streamfraud.settings import Settings
 from streamfraud_connectors.files.history import History
 from streamfraud_connectors.workspace.archive import atomic
 from streamfraud_connectors.workspace.folder import Workspace, for_backtest
+from streamfraud_connectors.workspace.lists import read_lists
 from streamfraud_connectors.workspace.numbered import backtest_position
 
 SCORES, SUMMARY, REPORT, REJECTED = "scores.parquet", "summary.json", "report.html", "rejected.csv"
+TRUTH = "outcomes.parquet"
 _ROW_GROUP = 262_144
 
 Watcher = Callable[[pa.Table | Card | UntrainableError], None]
@@ -45,15 +49,22 @@ def run_backtest(
     *,
     report: bool = True,
 ) -> dict[str, Any]:
-    with for_backtest(out, settings, secret) as workspace, TemporaryFile(dir=out) as buffer:
-        for name in (SUMMARY, REPORT, REJECTED):  # Those of an earlier run.
+    lists = read_lists(settings, secret)
+    with (
+        for_backtest(out, settings, secret) as workspace,
+        TemporaryFile(dir=out) as buffer,
+        TemporaryFile(dir=out) as decisions,
+    ):
+        for name in (SUMMARY, REPORT, REJECTED, TRUTH):  # Those of an earlier run.
             (out / name).unlink(missing_ok=True)
         if history.rejects and history.rejected:
             shutil.copyfile(history.rejects, out / REJECTED)
         truth = Truth(history, settings, buffer)
-        run = _replay(truth, Intake(settings, secret), workspace, watch)
+        run = _replay(truth, Intake(settings, secret), workspace, watch, lists, decisions)
         pa.default_memory_pool().release_unused()
-        settled = Settled.of(truth.judge(out / SCORES))
+        with atomic(out / TRUTH) as file:
+            judged = truth.judge(decisions, file)
+            figures = summarise(judged, settings, run.cards, workspace.models.champion())
         delay = settings.labels.delay
         summary = {
             "transactions": run.counts["decisions"],
@@ -61,13 +72,13 @@ def run_backtest(
             "rejected": history.rejected.total(),
             "rejections": dict(history.rejected),
             "labels_joined": run.counts["labels joined"],
-            **summarise(settled, settings, run.cards, workspace.models.champion()),
+            **figures,
             **run.watched,
             "skipped": history.counts[SKIPPED],
             "declined_before": history.counts["declined"],
-            "bad_values": bad_values(history.counts),
+            "bad_values": bad_values(history.counts + run.counts),
             "assumed_delay": spell_duration(delay) if history.counts["undated"] else None,
-            "warnings": history.warnings + run.watched["warnings"],
+            "warnings": [*history.warnings, *cautions_on(lists), *run.watched["warnings"]],
         }
         with atomic(out / SUMMARY) as file:
             file.write(msgspec.json.format(msgspec.json.encode(summary)) + b"\n")
@@ -87,20 +98,38 @@ class _Run:
     watched: dict[str, Any]
 
 
-def _replay(truth: Truth, intake: Intake, workspace: Workspace, watch: Watcher) -> _Run:
+def _replay(
+    truth: Truth,
+    intake: Intake,
+    workspace: Workspace,
+    watch: Watcher,
+    lists: Lists,
+    decisions: IO[bytes],
+) -> _Run:
+    """The `decisions` are the scores with what else is needed to judge them."""
     engine, cards = Engine(workspace.settings, workspace.segments), []
-    with atomic(workspace.path / SCORES) as file, pq.ParquetWriter(file, DECISION) as scores:
-        waiting = DECISION.empty_table()
+    engine.scorer.lists = lists
+    with (
+        atomic(workspace.path / SCORES) as file,
+        pq.ParquetWriter(file, DECISION) as scores,
+        pq.ParquetWriter(decisions, SERVED) as kept,
+    ):
+
+        def write(table: pa.Table) -> None:
+            scores.write_table(table.select(DECISION.names))
+            kept.write_table(table)
+
+        waiting = SERVED.empty_table()
         for event in backtest(engine, workspace.models, truth.noting(intake), truth.reviewers):
             watch(event)
             if isinstance(event, Card):
                 cards.append(event)
             elif isinstance(event, pa.Table):
-                waiting = pa.concat_tables([waiting, event.select(DECISION.names)])
+                waiting = pa.concat_tables([waiting, event.select(SERVED.names)])
                 if len(waiting) >= _ROW_GROUP or waiting["id"].num_chunks > 1000:
-                    scores.write_table(waiting)
-                    waiting = DECISION.empty_table()
-        scores.write_table(waiting)
+                    write(waiting)
+                    waiting = SERVED.empty_table()
+        write(waiting)
     workspace.checkpoints.checkpoint(engine, backtest_position(engine))
     seen = watched(engine.learner)
     return _Run(cards, engine.take_counts(), seen)

@@ -10,16 +10,18 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streamfraud.events import DECISION, FRAUD, LEGITIMATE
+from streamfraud.events import DECISION, FRAUD, LEGITIMATE, UNKNOWN
 from streamfraud.ledger.ledger import Ledger
+from streamfraud.ledger.served import actions_of
 from streamfraud.primitives.compiled import Array
 from streamfraud.primitives.durations import NEVER, spell_time
+from streamfraud.scoring.playbook import as_written
 from streamfraud.settings.schema import Schema
 
 _TOP_ALERTS = 10
 LIVE_ROWS = 3_000_000  # A live ledger can hold hundreds of millions.
 
-# Decisions, their outcomes, and the further columns that `evaluate` takes.
+# Decisions, their outcomes, and the further columns that `evaluate` and `Tally` take.
 Judged = tuple[pa.Table, Array, dict[str, Array]]
 
 
@@ -32,14 +34,22 @@ class Settled:
 
     @classmethod
     def of(cls, batches: Iterable[Judged]) -> "Settled":
-        kinds = {"time": np.int64, "score": np.float64, "alert": bool, "fraud": bool}
+        kinds = {
+            "time": np.int64,
+            "score": np.float64,
+            "alert": bool,
+            "fraud": bool,
+            "action": np.int8,
+        }
         parts = defaultdict(list, {name: [np.empty(0, kind)] for name, kind in kinds.items()})
         top: list[dict[str, Any]] = []
         for decisions, outcome, facts in batches:
             keep = np.isin(outcome, [FRAUD, LEGITIMATE]) & decisions["score"].is_valid().to_numpy()
+            facts = {name: facts[name] for name in ("amount", "card", "incumbent") if name in facts}
             table = pa.table(
                 {name: decisions[name] for name in DECISION.names}
                 | {"time": decisions["time"].cast(pa.int64()), "fraud": outcome == FRAUD, **facts}
+                | {"action": actions_of(decisions)}
             ).filter(keep)
             for name in [*kinds, *facts]:
                 parts[name].append(table[name].to_numpy().copy())
@@ -65,15 +75,21 @@ def card_keys(keys: Array, id_keys: Array) -> Array:
     return np.where(keys[:, 0] == 0, id_keys, keys[:, 0])
 
 
-def mature_batches(ledger: Ledger, fields: Schema) -> Iterator[Judged]:
-    """The ledger's newest mature rows, up to `LIVE_ROWS`, with the labels known by now."""
+def ledger_batches(
+    ledger: Ledger, fields: Schema, most: int = LIVE_ROWS
+) -> Iterator[tuple[int, Array, Judged]]:
+    """The young rows and the newest mature ones, each run with its first position and its records.
+
+    A young row has no outcome yet, or its few labels would all be frauds and verdicts.
+    """
     for first, records in ledger.chunks(NEVER):
-        start = max(ledger.mature - LIVE_ROWS - first, 0)
-        stop = min(ledger.mature - first, len(records))
-        if start < stop:
-            served, rows, facts = ledger.served(first)[1][start:stop], records[start:stop], {}
+        if (start := max(ledger.mature - most - first, 0)) < len(records):
+            served, rows = ledger.served(first)[1][start:], records[start:]
+            facts = {"key": rows["key"]}
             if fields.amount:
-                facts["amount"] = pc.struct_field(served["features"], [0]).to_numpy()
+                facts["amount"] = as_written(pc.struct_field(served["features"], [0]).to_numpy())
             if fields.entities:
                 facts["card"] = card_keys(rows["keys"], rows["key"])
-            yield served, ledger.state_of(first + np.arange(start, stop))["outcome"], facts
+            states = ledger.state_of(first + np.arange(start, len(records)))
+            outcomes = np.where(states["mature"], states["outcome"], UNKNOWN)
+            yield first + start, rows, (served, outcomes, facts)

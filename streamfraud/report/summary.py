@@ -1,5 +1,6 @@
 """The contents of summary.json, which are all that the report draws."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import msgspec
@@ -10,9 +11,10 @@ from streamfraud.engine.learner import Learner
 from streamfraud.monitoring.early import BOUNDS
 from streamfraud.primitives.durations import DAY, spell_time
 from streamfraud.report import series
+from streamfraud.report.actions import Tally, against_incumbent
 from streamfraud.report.cautions import cautions
 from streamfraud.report.evaluation import evaluate
-from streamfraud.report.settled import Settled, mature_batches
+from streamfraud.report.settled import Judged, Settled, ledger_batches
 from streamfraud.scoring.card import Card
 from streamfraud.scoring.model import Model
 from streamfraud.settings import Settings
@@ -21,13 +23,19 @@ _FEATURES = 12
 
 
 def summarise(
-    settled: Settled,
+    batches: Iterable[Judged],
     settings: Settings,
     cards: list[Card],
     champion: Model | None,
+    live: bool = False,
 ) -> dict[str, Any]:
+    tally = Tally(settings, estimating=live)
+    settled, actions = Settled.of(tally.counting(batches)), tally.summary()
+    if "incumbent" in settled.rows and len(settled.rows):
+        actions["incumbent"] = against_incumbent(settled.rows, settings)
     return {
         **evaluate(settled.rows, settings.alerts.top_k),
+        "actions": actions,
         "top_k": settings.alerts.top_k,
         "models": [describe(card) for card in cards],
         "champion": champion.card.id if champion else None,
@@ -77,10 +85,10 @@ def _early(learner: Learner) -> list[dict[str, Any]]:
     ]
 
 
-def summarise_live(engine: Engine, cards: list[Card]) -> dict[str, Any]:
-    learner, settings = engine.learner, engine.settings
-    settled = Settled.of(mature_batches(learner.ledger, settings.fields))
-    summary = summarise(settled, settings, cards, engine.scorer.champion)
+def summarise_live(engine: Engine, settings: Settings, cards: list[Card]) -> dict[str, Any]:
+    learner = engine.learner
+    batches = (batch for _, _, batch in ledger_batches(learner.ledger, settings.fields))
+    summary = summarise(batches, settings, cards, engine.scorer.champion, live=True)
     return {"live": True, "transactions": learner.ledger.rows.stop} | summary | watched(learner)
 
 

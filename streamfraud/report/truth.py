@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from pathlib import Path
 from typing import IO
 
 import numpy as np
@@ -20,6 +19,8 @@ from streamfraud.report.settled import Judged, card_keys
 from streamfraud.settings import Settings
 from streamfraud_connectors.files.cleaning import INCUMBENT
 from streamfraud_connectors.files.history import History
+
+OUTCOMES = pa.schema({"outcome": pa.int8()})
 
 
 class _LastWords:
@@ -74,17 +75,20 @@ class Truth:
                 self.reviewers.brief(transactions.key, self._outcomes(words, transactions.time))
             yield transactions, labels
 
-    def judge(self, scores: Path) -> Iterator[Judged]:
-        """Of a repeated id, the first transaction counts."""
+    def judge(self, decisions: IO[bytes], outcomes: IO[bytes]) -> Iterator[Judged]:
+        """Of a repeated id, the first transaction counts. Each row's outcome is written out too."""
         self._buffer.seek(0)
         facts, words = np.fromfile(self._buffer, self._dtype), _LastWords(*self._labels)
         order = np.argsort(facts["key"], stable=True)
         fact_keys = facts["key"][order]
-        for batch in pq.ParquetFile(scores).iter_batches():
+        writer = pq.ParquetWriter(outcomes, OUTCOMES)
+        for batch in pq.ParquetFile(decisions).iter_batches():
             keys = self._own(hash_ids(batch["id"]))
             truth = self._outcomes(words.of(keys), batch["time"].cast(pa.int64()).to_numpy())
             own = facts[order[fact_keys.searchsorted(keys)]]
-            yield pa.table(batch), truth, {name: own[name] for name, _ in self._facts}
+            writer.write_table(pa.table([truth], schema=OUTCOMES))
+            yield pa.table(batch), truth, {name: own[name] for name in own.dtype.names or ()}
+        writer.close()
 
     def _outcomes(self, labels: Array, time: Array) -> Array:
         truth: Array = outcome(labels, True, self._settings.labels.presumed)

@@ -84,11 +84,19 @@ class Budget(Struct, frozen=True):
     thresholds: list[float]
 
 
+class Spread(Struct, frozen=True):
+    """The share of traffic at about each score, from which any threshold can be set anew."""
+
+    scores: list[float]
+    shares: list[float]
+    rows_per_day: float
+
+
 class Card(Struct, frozen=True):
     """Times are event times. `raced_frauds` is 0 until a race has had enough frauds to run.
 
     `configured` holds the settings that its recipe was tuned from. `counted` is the window's frauds
-    as the schedule counts them, void ones too.
+    as the schedule counts them, void ones too. `aim` is what its threshold was set for.
     """
 
     id: int
@@ -113,3 +121,5 @@ class Card(Struct, frozen=True):
     configured: list[float | None] | None = None
     counted: int = 0
     change: Change | None = None
+    aim: str | None = None
+    spread: Spread | None = None

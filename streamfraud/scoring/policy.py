@@ -1,12 +1,82 @@
-"""Alert policies: where to draw the line on a calibrated score."""
+"""Policies: where to draw the line on a calibrated score."""
+
+from dataclasses import dataclass
 
 import numpy as np
 
 from streamfraud.primitives.compiled import Array
-from streamfraud.scoring.card import Budget
+from streamfraud.scoring.card import Budget, Card, Spread
 from streamfraud.scoring.curve import Curve
 from streamfraud.scoring.pacing import MULTIPLES
+from streamfraud.settings import Settings
+from streamfraud.settings.acting import Costs
 from streamfraud.settings.learning import Alerts
+
+_POINTS = 400
+
+
+@dataclass(frozen=True)
+class Thresholds:
+    """Where a model's reviews and declines begin, under the settings in force.
+
+    With `by_cost`, `review` is money. `decline` is NaN if the model is too old to say.
+    """
+
+    review: float
+    budget: Budget | None
+    by_cost: bool
+    decline: float
+
+    @classmethod
+    def of(cls, card: Card, settings: Settings) -> "Thresholds":
+        alerts, spread = settings.alerts, card.spread
+        scores, shares = map(np.array, (spread.scores, spread.shares) if spread else ((), ()))
+        decline = _decline_threshold(settings, scores, shares)
+        if alerts.policy in ("score", "cost"):
+            return cls(
+                choose_threshold(alerts, scores, shares), None, alerts.policy == "cost", decline
+            )
+        if spread and alerts.policy == "budget" and (card.aim != aim(alerts) or decline <= 1):
+            # A budget counts only reviews, so it is spent on the scores below the declines.
+            left = np.where(scores < decline, scores, 0)
+            budget = plan_budget(alerts, left, shares, spread.rows_per_day)
+            return cls(float(np.median(budget.thresholds)), budget, False, decline)
+        if spread and card.aim != aim(alerts):
+            return cls(choose_threshold(alerts, scores, shares), None, False, decline)
+        return cls(card.threshold, card.budget, card.policy == "cost", decline)
+
+
+def aim(alerts: Alerts) -> str:
+    return str([alerts.policy, alerts.beta, alerts.rate, alerts.per_day, alerts.precision])
+
+
+def spread_of(scores: Array, weight: Array, rows_per_day: float) -> Spread:
+    """Its points are closest among the highest scores."""
+    order = np.argsort(-scores)
+    share = weight[order] / weight.sum()
+    point = (np.log(share.cumsum().clip(1e-6)) * _POINTS / np.log(1e6) + _POINTS).astype(np.int64)
+    shares, sums = np.bincount(point, share), np.bincount(point, share * scores[order])
+    used = shares > 0
+    return Spread((sums[used] / shares[used]).tolist(), shares[used].tolist(), rows_per_day)
+
+
+def break_even(costs: Costs, amounts: Array) -> Array:
+    """The score past which a decline saves more than it loses. Without an amount there is none."""
+    lost = costs.margin * np.where(amounts > 0, amounts, np.nan).astype(np.float64)
+    return np.asarray(np.nan_to_num(lost / (lost + amounts + costs.chargeback_fee), nan=np.inf))
+
+
+def _decline_threshold(settings: Settings, scores: Array, shares: Array) -> float:
+    decline = settings.decline
+    if decline.policy == "cost":
+        return float(break_even(settings.costs, np.array([1e12]))[0])
+    if decline.policy in (None, "score"):
+        return np.inf if decline.score is None else decline.score
+    if not len(scores):
+        return np.nan
+    if decline.rate:
+        return float(np.interp(decline.rate, shares.cumsum() - shares / 2, scores))
+    return choose_threshold(Alerts(policy="precision", precision=decline.precision), scores, shares)
 
 
 def choose_threshold(alerts: Alerts, scores: Array, weight: Array) -> float:
@@ -16,6 +86,8 @@ def choose_threshold(alerts: Alerts, scores: Array, weight: Array) -> float:
     """
     if alerts.policy == "cost":
         return float(alerts.review_cost or 0)
+    if alerts.score is not None:
+        return alerts.score
     curve = Curve.of(scores, scores, weight)
     if alerts.policy == "f_measure":
         return curve.threshold(curve.f_measure(alerts.beta).argmax())

@@ -7,11 +7,14 @@ from pydantic import Field, ValidationError, model_validator
 
 from streamfraud.errors import UserError
 from streamfraud.primitives.durations import DAY
+from streamfraud.settings.acting import Costs, Decline, Incumbent, Rule
 from streamfraud.settings.data import Features, Files, Labels
 from streamfraud.settings.learning import Alerts, Drift, Race, Training, Window
 from streamfraud.settings.running import Fleet, Kafka, Ledger, Limits, Metrics, Workspace
 from streamfraud.settings.schema import Schema
 from streamfraud.settings.section import Section, suggest
+
+_PLAYBOOK = ("alerts", "decline", "rules", "costs", "incumbent")
 
 
 class Settings(Section):
@@ -24,6 +27,10 @@ class Settings(Section):
     training: Training = Training()
     race: Race = Race()
     alerts: Alerts = Alerts()
+    decline: Decline = Decline()
+    rules: tuple[Rule, ...] = Field((), max_length=500)
+    costs: Costs = Costs()
+    incumbent: Incumbent = Incumbent()
     drift: Drift = Drift()
     ledger: Ledger = Ledger()
     limits: Limits = Limits()
@@ -47,6 +54,19 @@ class Settings(Section):
     def given(self) -> dict[str, Any]:
         """The keys that were set, as `parse` takes them."""
         return self.model_dump(mode="json", by_alias=True, exclude_unset=True)
+
+    def playbook(self) -> dict[str, Any]:
+        """The keys that may change while a daemon runs."""
+        return {name: keys for name, keys in self.given().items() if name in _PLAYBOOK}
+
+    def playing(self, playbook: dict[str, Any]) -> "Settings":
+        """These settings with another playbook."""
+        return self.parse({k: v for k, v in self.given().items() if k not in _PLAYBOOK} | playbook)
+
+    @property
+    def declines(self) -> bool:
+        acting = (rule.action for rule in self.rules if not rule.shadow)
+        return bool(self.decline.policy) or "decline" in acting
 
     @property
     def retention(self) -> int:
@@ -77,6 +97,17 @@ class Settings(Section):
                 raise ValueError(f"features.history: {entity!r} is no entity; {advice}")
             for name in set(names) - {*fields.numeric, *fields.categorical} - {fields.amount}:
                 raise ValueError(f"features.history: {name!r} is not numeric or categorical")
+        if len({rule.name for rule in self.rules}) < len(self.rules):
+            raise ValueError("rules: two have the same name")
+        if self.declines and not self.labels.maturity:
+            raise ValueError("declining needs a labels.maturity above 0")
+        decline = self.decline
+        if (
+            decline.policy == "cost" or decline.holdout_max_amount is not None
+        ) and not fields.amount:
+            raise ValueError("decline: counting money needs schema.amount")
+        if self.incumbent.model_fields_set and not fields.incumbent:
+            raise ValueError("incumbent: its cut-offs need schema.incumbent")
         prices = self.alerts.policy == "cost" or self.race.metric == "savings"
         if prices and not (self.fields.amount and self.alerts.review_cost):
             raise ValueError("counting money needs schema.amount and alerts.review_cost")

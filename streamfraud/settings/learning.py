@@ -9,6 +9,7 @@ from pydantic import (
 )
 
 from streamfraud.primitives.durations import DAY, HOUR, SECOND
+from streamfraud.settings.acting import Chance, expect_keys
 from streamfraud.settings.section import Duration, Pause, Positive, Section, Share, suggest
 
 
@@ -56,7 +57,8 @@ class Race(Section):
 
 
 class Alerts(Section):
-    policy: Literal["f_measure", "budget", "precision", "cost"] = "f_measure"
+    policy: Literal["f_measure", "budget", "precision", "cost", "score"] = "f_measure"
+    score: Chance | None = None
     beta: Positive = 1.0
     rate: Share | None = None
     per_day: Positive | None = None
@@ -67,12 +69,8 @@ class Alerts(Section):
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
-        for policy, keys in [("budget", ["rate", "per_day"]), ("precision", ["precision"])]:
-            given = [key for key in keys if getattr(self, key) is not None]
-            if self.policy == policy and len(given) != 1:
-                raise ValueError(f'policy "{policy}" needs just one key: {" or ".join(keys)}')
-            if self.policy != policy and given:
-                raise ValueError(f'{given[0]} has no effect without policy = "{policy}"')
+        keys = {"budget": ["rate", "per_day"], "precision": ["precision"], "score": ["score"]}
+        expect_keys(self, self.policy, keys)
         return self
 
 

@@ -17,6 +17,7 @@ _MARGIN = 0.02
 _RESAMPLES = 200
 _SURE = 0.975
 _GROWN = 1.5
+_CENSORED = 0.15
 _LEAST_REPORTS = 8
 _SKILL_LEFT = 2 / 3
 _AUC_MARGIN = 0.05
@@ -70,20 +71,23 @@ def gate(
     """`scores` are the challenger's of the `held` rows. Fewer than `least` frauds prove nothing,
     unless their verdicts were so surprising that they `prompted` the training.
     """
-    card = champion.card
+    card, grown = champion.card, window.weight @ window.fraud / champion.card.frauds
+    # Once the champion's surest frauds are declined, those reported are the ones that it missed.
+    censored = held.evidence @ held.imputed > _CENSORED * held.evidence.sum()
+    held, scores = held.real(), scores[~held.imputed]
     if (news := int(_news(window, card).sum())) < (1 if prompted else least):
         if card.features != window.rows.names:
             return Gate(True, "the champion was trained on other features")
         return Gate(False, f"too little evidence: {news} frauds that the champion has not learnt")
-    both, grown = Comparison.of(champion, held, scores), window.weight @ window.fraud / card.frauds
-    return noise(both, card.held_out.get("auc", 0.5)) or judge(
+    both = Comparison.of(champion, held, scores)
+    return noise(both, 0.5 if censored else card.held_out.get("auc", 0.5)) or judge(
         both, np.random.default_rng(seed), least, bool(grown >= _GROWN or prompted)
     )
 
 
 def _news(window: Window, card: Card) -> Array:
     unseen = (window.time > card.trained_through) & ~window.reviewed
-    return np.asarray(window.fraud & (unseen | (window.known > card.trained_at)))
+    return np.asarray(window.fraud & ~window.imputed & (unseen | (window.known > card.trained_at)))
 
 
 def noise(both: Comparison, usual_auc: float) -> Gate | None:

@@ -17,7 +17,7 @@ from streamfraud.scoring.calibration import Calibration
 from streamfraud.scoring.card import Budget, Card, Gate
 from streamfraud.scoring.curve import f_measure
 from streamfraud.scoring.model import Model
-from streamfraud.scoring.policy import choose_threshold, plan_budget
+from streamfraud.scoring.policy import aim, choose_threshold, plan_budget, spread_of
 from streamfraud.settings import Settings
 from streamfraud.training.choice import Choice, choose, configured, standing_span
 from streamfraud.training.delays import DelayCurve
@@ -63,7 +63,7 @@ class Job:
         if choice.recipe.span and window.evidence.sum() < settings.training.min_frauds:
             choice.notes.append("the history that was chosen has too few frauds now; used all")
             choice.recipe, window = replace(choice.recipe, span=None), self.window(ledger, None)
-        if settings.alerts.policy == "budget":
+        if settings.alerts.policy == "budget" or settings.decline.policy == "rate":
             with suppress(UntrainableError):
                 fresh = read_traffic(ledger, layout, self.now - 7 * DAY, settings.window.max_rows)
         return self._train(window, choice, fresh)
@@ -88,7 +88,12 @@ class Job:
         return self.champion.card if self.champion else None
 
     def _choose(self, window: Window) -> Choice:
-        race = self.race and window.evidence.sum() >= self.settings.training.min_frauds
+        window = window.real() if window.fraud[~window.imputed].any() else window
+        race = (
+            self.race
+            and not window.imputed.any()
+            and window.evidence.sum() >= self.settings.training.min_frauds
+        )
         return choose(self.settings, self._old, window, self.id, bool(race))
 
     def _train(self, window: Window, choice: Choice, fresh: Window | None) -> Model:
@@ -103,6 +108,8 @@ class Job:
         held = window.take(judged := out & (window.chance > 0))
         if window.fraud[~out].all() or held.fraud.all() or not held.fraud.any():
             raise UntrainableError("the window's legitimate rows are all at one end of it")
+        if len(set(held.fraud[~held.imputed])) < 2:
+            raise UntrainableError("too few frauds were let through to judge a model by")
         prepared = Prepared.of(window, layout)
         try:
             trial, final = prepared.fit(choice.recipe, out, training.trees, training.threads, rng)
@@ -117,24 +124,28 @@ class Job:
             raw, held.fraud, weight, np.where(held.reviewed, 1, held.chance)
         )
         scores = calibration(raw)
+        ahead = calibration(final.predict(prepared.encode(fresh.rows))[:, 0]) if fresh else None
+        traffic = self._traffic(window, held, scores, fresh, ahead)
         if settings.alerts.policy == "budget":
-            ahead = calibration(final.predict(prepared.encode(fresh.rows))[:, 0]) if fresh else None
-            budget = self._budget(window, held, scores, fresh, ahead)
+            budget = plan_budget(settings.alerts, *traffic)
             threshold = float(np.median(budget.thresholds))
         else:
             budget, threshold = None, choose_threshold(settings.alerts, scores, held.traffic)
 
         card = self._card(window, held, scores, choice, threshold, budget)
+        card = replace(card, aim=aim(settings.alerts), spread=spread_of(*traffic))
         watched = watched_columns(layout, held.rows.numbers, held.keys)
         reference = dataclasses.replace(
             Profile.of(watched, held.traffic), names=watched_names(layout)
         )
         return Model(card, prepared.encoding, prepared.bins, final, calibration, reference)
 
-    def _budget(
+    def _traffic(
         self, window: Window, held: Window, scores: Array, fresh: Window | None, ahead: Array | None
-    ) -> Budget:
-        """A budget needs no labels, so it is set by the real forest on the newest traffic.
+    ) -> tuple[Array, Array, float]:
+        """Scores, their weights, and the rows in a day.
+
+        A budget needs no labels, so it is set by the real forest on the newest traffic.
 
         If that is less than a day's, the held-out scores make up the rest of the daily cycle.
         """
@@ -143,7 +154,7 @@ class Job:
             rest = slice(0 if np.ptp(fresh.time) >= DAY else None)
             scores, weight = np.append(ahead, scores[rest]), np.append(fresh.weight, weight[rest])
         per_day = float(window.weight[seen].sum() * DAY / max(np.ptp(window.time[seen]), 1))
-        return plan_budget(self.settings.alerts, scores, weight, per_day)
+        return scores, weight, per_day
 
     def _card(
         self,
@@ -161,6 +172,8 @@ class Job:
             choice.notes.append(
                 "the slowest reports have had no time to come, so their share is a guess"
             )
+        if imputed := int(window.imputed.sum()):
+            choice.notes.append(f"{imputed:,} declined rows were imputed from their scores")
         at_stake = held.amounts if settings.alerts.policy == "cost" else 1
         history = (choice.recipe.span or settings.longest_span) / settings.longest_span
         return Card(
@@ -198,6 +211,9 @@ class Job:
 
 
 def _figures(window: Window, scores: Array, alerts: Array) -> dict[str, float]:
+    """All but the alert rate are of the rows that were let through."""
+    rate, real = float(window.traffic @ alerts / window.traffic.sum()), ~window.imputed
+    window, scores, alerts = window.real(), scores[real], alerts[real]
     curve, caught = window.curve(scores), float(window.evidence @ alerts)
     raised = float(window.traffic @ alerts)
     return {
@@ -205,5 +221,5 @@ def _figures(window: Window, scores: Array, alerts: Array) -> dict[str, float]:
         "ap": curve.average_precision(),
         "auc": min(curve.auc(), 1),
         "f_measure": float(f_measure(caught, max(raised, caught), curve.caught[-1])),
-        "alert_rate": raised / float(window.traffic.sum()),
+        "alert_rate": rate,
     }

@@ -7,15 +7,17 @@ from typing import Any
 import numpy as np
 
 from streamfraud.errors import UntrainableError
-from streamfraud.events import FRAUD, LEGITIMATE, UNKNOWN, Rows
+from streamfraud.events import FRAUD, LEGITIMATE, UNKNOWN, VOID, Rows
 from streamfraud.features.layout import Layout
 from streamfraud.ledger.ledger import Ledger
 from streamfraud.ledger.outcomes import is_reported_fraud
 from streamfraud.primitives.compiled import Array
+from streamfraud.primitives.hashing import draws
 from streamfraud.training.window import Knowledge, Window, learning_weight
 
 COVERED = 0.9  # In fewer of the rows, a feature's absence would tell the trees their date.
 _SUSPICIOUS = 0.01  # A legitimate row with this score is twice as likely to be kept.
+_LEAST_CHANCE = 0.01  # No one row of a holdout stands for more than a hundred.
 _WORTHS = 2 ** (np.arange(-80, 81) / 4)
 
 # From a run of the ledger's rows and its first position: each row's worth, and a window's columns.
@@ -42,9 +44,26 @@ def read_window(
         fraud = (outcome == FRAUD) & (np.searchsorted(void, dated, "right") % 2 == 0)
         usable = fraud | (outcome == LEGITIMATE) | ((outcome == UNKNOWN) & ~states["mature"])
         usable &= reviewed | (chance > 0)
-        weight = usable * learning_weight(fraud | reviewed, chance, rows["score"])
-        columns = {"fraud": fraud, "chance": chance, "reviewed": reviewed, "known": known}
-        return _worth(weight, fraud, rows["score"]), columns
+        imputed = (outcome == VOID) & rows["flagged"] & (chance > 0)
+        fraud |= imputed & (draws([rows["key"]]) < rows["score"])
+        # A holdout stands for half of the declines that it was drawn from, and they for the rest.
+        drawn = (rows["chance"] > 0) & (rows["chance"] < 1)
+        stands = np.where(
+            rows["declined"],
+            1 / (1 - rows["chance"] * drawn),
+            1 / rows["chance"].clip(_LEAST_CHANCE),
+        )
+        stands = np.where(drawn, stands / 2, 1)
+        weight = (
+            (usable | imputed)
+            * stands
+            * learning_weight(fraud | reviewed | imputed, chance, rows["score"])
+        )
+        columns = {"fraud": fraud, "chance": chance, "reviewed": reviewed | imputed, "known": known}
+        return _worth(weight, fraud, rows["score"]), columns | {
+            "imputed": imputed,
+            "weight": stands,
+        }
 
     return _read(ledger, layout, after, max_rows, select, knowledge)
 
@@ -55,7 +74,8 @@ def read_traffic(ledger: Ledger, layout: Layout, after: int, max_rows: int) -> W
     def select(first: int, rows: Array) -> tuple[Array, dict[str, Array]]:
         ones, no = np.ones(len(rows)), np.zeros(len(rows), bool)
         immature = ones * (first + np.arange(len(rows)) >= ledger.mature)
-        return immature, {"fraud": no, "chance": ones, "reviewed": no, "known": rows["time"]}
+        columns = {"fraud": no, "chance": ones, "reviewed": no, "known": rows["time"]}
+        return immature, columns | {"imputed": no, "weight": ones}
 
     return _read(ledger, layout, after, max_rows, select, None)
 
@@ -133,7 +153,10 @@ def _read(
             own = columns | {"time": rows["time"], "keys": rows["keys"]}
             parts.append(
                 {name: values[at] for name, values in own.items()}
-                | {"weight": 1 / chance[at], "served": table["score"].to_numpy()}
+                | {
+                    "weight": columns["weight"][at] / chance[at],
+                    "served": table["score"].to_numpy(),
+                }
             )
     whole: dict[str, Any] = {name: np.concatenate([p[name] for p in parts]) for name in parts[0]}
     new = frozenset(name for name in layout.names if served[name] < COVERED * len(whole["time"]))

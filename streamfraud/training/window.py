@@ -46,6 +46,7 @@ class Window:
     """Rows in time order. A row's `weight` is how many transactions it stands for.
 
     `known` is when it became a fraud or got its verdict, and `served` its score then, or NaN.
+    An `imputed` row was declined, so its class is a draw by its score. It weighs like a verdict.
     `new` names the features that were not yet served with enough of these rows.
     """
 
@@ -58,6 +59,7 @@ class Window:
     reviewed: Array
     known: Array
     served: Array
+    imputed: Array
     new: frozenset[str] = frozenset()
     knowledge: Knowledge | None = None
 
@@ -65,7 +67,7 @@ class Window:
     def settled(cls, rows: Rows, time: Array, fraud: Array, weight: Array, keys: Array) -> "Window":
         """Of rows whose labels are all in."""
         ones = np.ones(len(time))
-        return cls(rows, time, fraud, weight, keys, ones, ones == 0, time, ones * np.nan)
+        return cls(rows, time, fraud, weight, keys, ones, ones == 0, time, ones * np.nan, ones == 0)
 
     def __len__(self) -> int:
         return len(self.time)
@@ -77,6 +79,10 @@ class Window:
             name: v[at] for name, v in vars(self).items() if isinstance(v, np.ndarray)
         }
         return replace(self, rows=Rows(numbers, nominals, self.rows.names), **columns)
+
+    def real(self) -> "Window":
+        """The rows by which quality may be judged."""
+        return self.take(~self.imputed) if self.imputed.any() else self
 
     def sampled(self, kept: Array, chance: Array) -> "Window":
         return replace(self.take(kept), weight=self.weight[kept] / chance[kept])

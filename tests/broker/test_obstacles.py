@@ -44,7 +44,7 @@ class Latin1(str):
 def connect(site, kind=KafkaStream, **options):
     settings = read_settings(site.config)
     clients = Clients(settings.kafka, Secrets())
-    return kind(settings, clients, Reader.of(settings, ""), Owner(), **options)
+    return kind(settings, clients, Reader(settings, ""), Owner(), **options)
 
 
 def patiently(call):
@@ -196,7 +196,7 @@ def test_outcomes_that_only_the_watermark_brings_are_sent_once_across_kills(depl
     site = deploy(config(**UNTRAINED, fleet={"partitions": 1}), kind=Fleet)
     manifest = set_up_fleet(site)
     settings, later = read_settings(site.config), (START + 2 * HOUR) * 10**6
-    reader = Reader.of(settings, "")
+    reader = Reader(settings, "")
     row = reader.intake.transactions(reader.transactions([json.dumps(payment(1)).encode()])[0])
     served = Engine(settings, SegmentFolder(site.folder)).step(Step(row, int(row.time[0])))
     site.topics["scored"] = site.own.scored

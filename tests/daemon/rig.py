@@ -14,6 +14,7 @@ from streamfraud.primitives.hashing import hash_ids
 from streamfraud_connectors.kafka.inbox import Inbox
 from streamfraud_connectors.kafka.reader import Reader
 from streamfraud_connectors.kafka.transport import Records
+from streamfraud_connectors.workspace.controls import Controls
 from streamfraud_connectors.workspace.folder import Workspace, for_daemon
 from tests.daemon import payments
 
@@ -34,7 +35,7 @@ class Rig(Stream):
         self.topic_ids, self.lag, self.reachable = {"transactions": "1", "labels": "2"}, {}, True
         self.offsets, self.served, self.dead_letters = {}, [], []
         self.before_commit = self.after_commit = self.on_poll = lambda: None
-        self.trainer, self.outcomes = InlineTrainer(), []
+        self.trainer, self.outcomes, self.config = InlineTrainer(), [], None
 
     def send(self, records, topic="transactions", partition=0):
         log = self.logs[f"{topic}/{partition}"]
@@ -52,8 +53,12 @@ class Rig(Stream):
         self._stop, self._killed = Event(), killed
         with for_daemon(self.path, self.settings, self.secret) as workspace:
             parts = workspace.checkpoints, workspace.models, self.trainer, _Observer(self)
+            self.reader, self.hangup = Reader(self.settings, self.secret), Event()
+            controls = Controls(
+                workspace, self.secret, self.config, self.hangup, self.reader.follow
+            )
             try:
-                Daemon(lambda: self, *parts).run(self._stop, accept_gap)
+                Daemon(lambda: self, *parts, controls).run(self._stop, accept_gap)
             except Killed:
                 self._stop.set()
         return self
@@ -87,7 +92,7 @@ class Rig(Stream):
                 for topic in self.topic_ids
             )
         )
-        self.inbox = Inbox(self.settings, Reader.of(self.settings, self.secret), self._ordering)
+        self.inbox = Inbox(self.settings, self.reader, self._ordering)
 
     def read(self, watermark, waiting_labels):
         self.on_poll()

@@ -69,7 +69,7 @@ def test_an_export_a_topic_with_other_names_and_a_replay_agree(tmp_path):
     live = {"created": "2025-03-25T13:05:00Z", "cents": 123450, "source": {"print": "c1"}}
     live |= {"shop": "s", "n": 7, "terminal": "m", "channel": "web"}
     records = [json.dumps(live).encode(), *transaction_records(table, settings, Intake(settings))]
-    rows, problems = Reader.of(settings, "").transactions(records)
+    rows, problems = Reader(settings, "").transactions(records)
     assert not problems and rows.equals(pa.concat_tables([table.select(rows.column_names)] * 2))
     assert rows.select(["id", "amount", "h"]).to_pylist()[0] == {
         "id": "s-7",

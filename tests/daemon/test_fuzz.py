@@ -42,7 +42,7 @@ def fuzzed(record, rng):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_a_record_is_read_or_refused_whatever_its_neighbours(seed):
-    rng, reader = np.random.default_rng(seed), Reader.of(settings(), "")
+    rng, reader = np.random.default_rng(seed), Reader(settings(), "")
     for read, record in [(reader.transactions, payment(1)), (reader.labels, label(1, at=0))]:
         records = [fuzzed(record, rng) for _ in range(1500)]
         rows, problems = read(records)
@@ -101,4 +101,4 @@ def test_a_damaged_model_is_refused_or_scores_within_bounds(trained):
 
 def test_a_field_name_that_json_would_escape_is_refused_by_name():
     with pytest.raises(UserError, match="has a quote"):
-        Reader.of(settings(schema={"amount": 'sum "due"'}), "")
+        Reader(settings(schema={"amount": 'sum "due"'}), "")

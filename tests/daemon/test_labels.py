@@ -65,7 +65,7 @@ def test_a_report_outranks_a_verdict_in_any_order_and_the_latest_of_a_kind_wins(
 
 
 def read(record, **labels):
-    reader = Reader.of(payments.settings(labels=labels), "")
+    reader = Reader(payments.settings(labels=labels), "")
     found, problems = reader.labels([json.dumps(record).encode()])
     return problems.get(0) or (
         {hash_ids(pa.array([id]))[0]: id for id in ("t1", "d1")}[found["key"][0]],

@@ -83,7 +83,7 @@ class Cleaning:
                     " are missing, from the features and from the sums of money."
                 )
             else:
-                yield f"In {count:,} transactions a bad value left {name!r} missing."
+                yield f"In {count:,} transactions a bad value gave null in {name!r}."
         signs = sorted(self._notation.currencies.get(fields.amount or "", ()))
         if len(signs) > 1 and not fields.rates:
             yield (

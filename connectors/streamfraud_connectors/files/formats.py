@@ -61,6 +61,11 @@ class Source:
     files: Files = field(default_factory=Files)
     limits: Limits = field(default_factory=Limits)
 
+    @property
+    def is_delimited(self) -> bool:
+        """Whether its header is a line like any other."""
+        return _format(self._members()[0].path) not in ("json", "parquet")
+
     def names(self, likely: Sequence[str] = ()) -> list[str]:
         """All the columns. The `likely` names help to tell a header from a title."""
         names = list(dict.fromkeys(self._names(self._members(), likely)))

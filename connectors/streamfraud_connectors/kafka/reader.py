@@ -3,7 +3,6 @@
 import time
 from collections import Counter
 from collections.abc import Collection
-from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
@@ -22,23 +21,29 @@ from streamfraud_connectors.kafka.transport import Polled
 Unusable = dict[tuple[str, int], DeadLetter | str]
 
 
-@dataclass(frozen=True)
 class Reader:
     """Turns record values into clean rows. A null value is a tombstone: no row, and no problem."""
 
-    intake: Intake
-    _transactions: Decoder
-    _labels: LabelDecoder
+    def __init__(self, settings: Settings, secret: str) -> None:
+        self._secret, self._labels = secret, LabelDecoder(settings)
+        self.follow(settings)
 
-    @classmethod
-    def of(cls, settings: Settings, secret: str) -> "Reader":
-        intake, limits = Intake(settings, secret), settings.limits
-        return cls(intake, Decoder(intake.inputs, limits), LabelDecoder(settings))
+    def follow(self, settings: Settings) -> None:
+        """Read what these settings' rules need, from now on."""
+        intake = Intake(settings, self._secret)
+        self._transactions, self.intake = Decoder(intake.inputs, settings.limits), intake
 
     def transactions(self, values: list[bytes | None]) -> tuple[pa.Table, Problems]:
         problems = Problems()
         raw = self._transactions.decode([value or b"" for value in values], problems)
         return self.intake.clean(raw, time.time_ns() // 1000, problems), problems
+
+    def absent(self, values: list[bytes], fields: Collection[str]) -> list[str]:
+        """Those of these fields that no record has."""
+        raw = self._transactions.decode(values, Problems())
+        return [
+            name for name in raw.column_names if name in fields and raw[name].null_count == len(raw)
+        ]
 
     def labels(self, values: list[bytes | None]) -> tuple[Array, Problems]:
         return self._labels.decode([value or b"" for value in values], time.time_ns() // 1000)

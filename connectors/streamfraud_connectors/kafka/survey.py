@@ -59,7 +59,7 @@ class Finding:
 
 def survey(settings: Settings, clients: Clients, sample: int) -> list[Finding]:
     names = {role: getattr(settings.kafka, role) for role in _RIGHTS}
-    admin, reader, findings = clients.admin(), Reader.of(settings, ""), []
+    admin, reader, findings = clients.admin(), Reader(settings, ""), []
     try:
         found = clients.within(lambda: topics.describe(admin, list(names.values())))
         limits = clients.within(lambda: topics.limits(admin, list(found)))
@@ -90,6 +90,9 @@ def survey(settings: Settings, clients: Clients, sample: int) -> list[Finding]:
                 gaps, finding.bad = features.to_pandas().isna(), bad_values(count_bad(good))
                 finding.missing, finding.empty = gaps.mean().to_dict(), int(gaps.all(axis=1).sum())
                 finding.absent = [name for name, share in finding.missing.items() if share == 1]
+                finding.absent += reader.absent(
+                    [record.value for record in records], reader.intake.rules.undeclared
+                )
     return findings
 
 

@@ -1,5 +1,7 @@
 """Answers an auditor's questions from the workspace alone, as values ready for JSON."""
 
+import re
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -8,7 +10,8 @@ import numpy as np
 import pyarrow as pa
 
 from streamfraud.errors import CorruptError, UserError
-from streamfraud.events import DECISION, FRAUD, LEGITIMATE, UNKNOWN, VOID, Rows
+from streamfraud.events import ACTIONS, DECISION, FRAUD, LEGITIMATE, UNKNOWN, VOID, Rows
+from streamfraud.intake.rules import IN_LIST, LIST_NAME
 from streamfraud.intake.values import as_text
 from streamfraud.ledger.ledger import Ledger
 from streamfraud.primitives.durations import NEVER, spell_time
@@ -31,7 +34,7 @@ def describe_model(models: ModelFolder, card: Card) -> dict[str, Any]:
         "model": facts.pop("id"),
         "champion": card.id == models.champion_id,
         "pinned": card.id == models.pinned,
-        **{key: value for key, value in facts.items() if key != "heats"},
+        **{key: value for key, value in facts.items() if key not in ("heats", "spread", "aim")},
         "race": msgspec.to_builtins(raced.heats) if raced else [],
     }
 
@@ -62,7 +65,26 @@ def explain(workspace: Workspace, id: str) -> dict[str, Any]:
             "reasons": raised.to_pylist()[0],
         }
         facts |= {"threshold": float(threshold[0]), "card": describe_model(models, model.card)}
+    facts["decided_by"] = _decided_by(ledger, row.drop_columns("features").to_pylist()[0])
     return facts | {"label": _label(ledger, position), "features": row["features"][0].as_py()}
+
+
+def _decided_by(ledger: Ledger, row: dict[str, Any]) -> dict[str, Any]:
+    """With the rules as they stood then. `also` are those that matched and did not decide."""
+    playbook = msgspec.json.decode(ledger.playbooks.get(row["playbook"], "{}"))
+    rules = {rule["name"]: {"shadow": False} | rule for rule in playbook.get("rules", ())}
+    found: dict[str, Any] = {"kind": "no model" if row["score"] is None else "threshold"}
+    if name := row["rule"]:
+        named = re.findall(rf"(?i){IN_LIST}\s*\(\s*'({LIST_NAME})'", rules[name]["when"])
+        found = {"kind": "rule", **rules[name], "lists": list(dict.fromkeys(named))}
+    elif row["holdout"]:
+        found = {"kind": "holdout", "chance": round(row["chance"], 6)}
+    decline = row["decline_threshold"]
+    return found | {
+        "decline_threshold": decline if decline <= 1 else None,
+        "by_thresholds": ACTIONS[row["own"]],
+        "also": [rules[hit] for hit in row["hits"] if hit != name],
+    }
 
 
 def _ledger(workspace: Workspace) -> tuple[Ledger, int]:
@@ -98,9 +120,31 @@ def _label(ledger: Ledger, position: int) -> dict[str, Any]:
     state = ledger.state_of(np.array([position]))[0]
     labelled = state["rank"] != NEVER
     return {
-        "given": _OUTCOMES[int(state["label"])],
+        "given": _OUTCOMES[int(state["label"])] if labelled else None,
         "source": ("review" if state["reported"] == NEVER else "report") if labelled else None,
         "since": spell_time(state["since"]) if labelled else None,
         "mature": position < ledger.mature,
         "outcome": _OUTCOMES[int(state["outcome"])],
+        "history": list(_label_history(ledger, position)),
     }
+
+
+def _label_history(ledger: Ledger, position: int) -> Iterator[dict[str, Any]]:
+    """Each label that changed what the row counted as, or confirmed it, oldest first."""
+    log, reported = ledger.labels, None
+    segments = [log.records(s) for s in log.segments if s.greatest_key > position]
+    for state in np.concatenate(
+        [part[part["key"] == position + 1] for part in [*segments, log.tail]]
+    ):
+        is_report = state["reported"] != NEVER
+        if state["time"] != NEVER and (
+            not is_report or (state["time"], state["label"]) != reported
+        ):
+            time = state["time"] if state["time"] > NEVER // 2 else state["since"]
+            source = "report" if is_report else "review"
+            yield {
+                "time": spell_time(time),
+                "given": _OUTCOMES[int(state["label"])],
+                "source": source,
+            }
+        reported = (state["time"], state["label"]) if is_report else None

@@ -4,7 +4,7 @@ import io
 import struct
 import zlib
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -49,7 +49,8 @@ class Entry:
 
 def append(path: Path, step: Step, served: pa.Table, position: Position) -> None:
     """Returns once the entry is on the disk."""
-    data = archive.dumps({"step": step, "served": served, "position": position})
+    bare = replace(step, transactions=replace(step.transactions, facts={}))
+    data = archive.dumps({"step": bare, "served": served, "position": position})
     with path.open("ab") as file:
         file.write(_HEADER.pack(len(data), zlib.crc32(data)) + data)
         file.flush()

@@ -8,7 +8,7 @@ import msgspec
 from streamfraud.errors import CorruptError, UserError
 from streamfraud.features.layout import Layout
 from streamfraud.primitives.durations import spell_duration
-from streamfraud.primitives.hashing import derive_key
+from streamfraud.primitives.hashing import fingerprint
 from streamfraud.settings import Settings
 from streamfraud.settings.schema import Schema
 from streamfraud_connectors.workspace.archive import atomic
@@ -39,7 +39,7 @@ class Manifest(msgspec.Struct):
         cls, settings: Settings, secret: str, live: bool = True, fleet: bool = False
     ) -> "Manifest":
         features = Layout(settings).names
-        return cls(FORMAT, live, fleet, _fingerprint(secret), stored_keys(settings), features)
+        return cls(FORMAT, live, fleet, fingerprint(secret), stored_keys(settings), features)
 
     def changes(self, settings: Settings, secret: str, fixed: bool = False) -> list[str]:
         """Why what is stored would mean something else now.
@@ -51,7 +51,7 @@ class Manifest(msgspec.Struct):
         changes = [f"{k} was {v} and is {new[k]}" for k, v in old.items() if new.get(k, v) != v]
         if fixed and not changes and self.features != Layout(settings).names:
             changes.append("another version of streamfraud made it, with other features")
-        if was.fields.texts and settings.fields.texts and self.secret != _fingerprint(secret):
+        if was.fields.texts and settings.fields.texts and self.secret != fingerprint(secret):
             changes.append("STREAMFRAUD_SECRET is not what it was (set, unset or changed)")
         return changes
 
@@ -135,7 +135,3 @@ def _meaning(settings: Settings, fixed: bool) -> dict[str, Any]:
         "schema.timezone": fields.timezone,
         "labels.unlabelled": settings.labels.unlabelled,
     }
-
-
-def _fingerprint(secret: str) -> str:
-    return derive_key(secret, "fingerprint").tobytes()[:4].hex()

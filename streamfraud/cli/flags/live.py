@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 import typer
 
 from streamfraud.cli.flags import Config, File, Json, Labels
-from streamfraud.cli.signals import until_signalled
+from streamfraud.cli.signals import on_hangup, until_signalled
 
 app = typer.Typer()
 models = typer.Typer(no_args_is_help=True)
@@ -38,10 +38,10 @@ def run(
     accept_gap: AcceptGap = False,
 ) -> None:
     """Score a Kafka topic, learning from its labels, until SIGTERM."""
-    stop = until_signalled()  # Before the slow imports, so that an early SIGTERM ends cleanly too.
+    stop, hangup = until_signalled(), on_hangup()  # Before the slow imports, for an early signal.
     from streamfraud.cli.run import run
 
-    run(config, role, port, accept_gap, stop)
+    run(config, role, port, accept_gap, stop, hangup)
 
 
 @app.command()

@@ -77,6 +77,10 @@ class Blobs:
         for records in tail.read(where, None, None):
             self._keep(records)
 
+    @property
+    def names(self) -> set[str]:
+        return {key.decode(errors="replace") for key in self._values if key}
+
     def refresh(self) -> set[str]:
         """The names that have been written anew."""
         return self._keep(self._tail.more())

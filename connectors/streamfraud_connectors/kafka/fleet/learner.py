@@ -4,6 +4,7 @@ import time
 from collections import deque
 from collections.abc import Iterable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -16,10 +17,11 @@ from streamfraud.features.layout import Layout
 from streamfraud.fleet import batches
 from streamfraud.primitives.durations import NEVER
 from streamfraud.scoring.model import Model
+from streamfraud.scoring.playbook import Playbook
 from streamfraud.settings import Settings
 from streamfraud_connectors.kafka.clients import Clients
 from streamfraud_connectors.kafka.fleet.blobs import blob_records
-from streamfraud_connectors.kafka.fleet.manifest import MODEL, FleetManifest
+from streamfraud_connectors.kafka.fleet.manifest import LIST, MODEL, PLAYBOOK, FleetManifest
 from streamfraud_connectors.kafka.fleet.progress import progress_of
 from streamfraud_connectors.kafka.fleet.topics import FleetTopics
 from streamfraud_connectors.kafka.inbox import Inbox
@@ -47,7 +49,7 @@ class LearnerStream(KafkaStream):
         ours = {"group": self._fleet.learner_group, "transactions": self._fleet.scored}
         kafka = settings.kafka.model_copy(update=ours)
         super().__init__(settings.model_copy(update={"kafka": kafka}), clients, reader, owner)
-        self._shared: Model | None = None
+        self._shared: dict[str, object] = {}
         self.serial = 0  # The watermark alone can bring outcomes, and no offset vouches for those.
         self._behind, self._survey_at_s = True, 0.0
 
@@ -65,11 +67,17 @@ class LearnerStream(KafkaStream):
             return replace(delivery, step=replace(delivery.step, caught_up=False))
         return delivery
 
-    def share(self, champion: Model) -> None:
-        if champion is not self._shared:
-            records = blob_records(f"{self._fleet.champion}/0", MODEL, champion.state())
-            self._transport.transact(records, {})
-            self._shared = champion
+    def share(self, scorer: Scorer) -> None:
+        """The lists go before the playbook that names them."""
+        things: dict[str, Any] = {LIST + name: codes for name, codes in scorer.lists.items()}
+        for name, thing in (things | {PLAYBOOK: scorer.playbook, MODEL: scorer.champion}).items():
+            if thing is not self._shared.get(name):
+                if isinstance(thing, Model):
+                    tree = thing.state()
+                else:
+                    tree = {"content": thing.text if isinstance(thing, Playbook) else thing}
+                self._transport.transact(blob_records(f"{self._fleet.champion}/0", name, tree), {})
+                self._shared[name] = thing
 
     def _open_inbox(self) -> Inbox:
         return _ScoredInbox(self._settings, self._reader, self._ordering)

@@ -15,6 +15,7 @@ from streamfraud_connectors.workspace.manifest import Manifest
 from streamfraud_connectors.workspace.migrations import upgraded
 
 MANIFEST, MODEL, SNAPSHOT = "charter", "model", "snapshot"  # The keys under which they are stored.
+PLAYBOOK, LIST = "playbook", "list "
 
 
 class FleetManifest(msgspec.Struct):

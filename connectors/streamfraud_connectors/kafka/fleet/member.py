@@ -8,6 +8,7 @@ from contextlib import ExitStack, closing
 from itertools import chain
 from threading import Event
 
+import msgspec
 import numpy as np
 
 from streamfraud.drivers.leaps import LeapGuard
@@ -21,12 +22,13 @@ from streamfraud.intake.deriving import count_bad
 from streamfraud.primitives.compiled import Array
 from streamfraud.primitives.durations import NEVER
 from streamfraud.scoring.model import Model
+from streamfraud.scoring.playbook import Playbook
 from streamfraud.settings import Settings
 from streamfraud_connectors.kafka.backlog import Backlog
 from streamfraud_connectors.kafka.clients import Clients
 from streamfraud_connectors.kafka.connection import Connection
 from streamfraud_connectors.kafka.fleet.blobs import Blobs, Tail
-from streamfraud_connectors.kafka.fleet.manifest import MODEL, read_fleet_manifest
+from streamfraud_connectors.kafka.fleet.manifest import LIST, MODEL, PLAYBOOK, read_fleet_manifest
 from streamfraud_connectors.kafka.fleet.progress import progress_of, time_of
 from streamfraud_connectors.kafka.fleet.shards import Shards
 from streamfraud_connectors.kafka.fleet.topics import FleetTopics
@@ -50,7 +52,7 @@ class Member:
     ) -> None:
         self._settings, self._clients, self._secret = settings, clients, secret
         self._kafka, self._exporter, self._ours = settings.kafka, exporter, FleetTopics(settings)
-        self._reader, self._worker = Reader.of(settings, secret), Worker(settings)
+        self._reader, self._worker = Reader(settings, secret), Worker(settings)
         self._shards, self._sessions = Shards(settings, self._ours), Reconnecting(exporter.beat)
         self._name = f"{settings.kafka.group}-worker-{uuid.uuid4().hex}"
         self._champion: Model | None = None
@@ -79,6 +81,7 @@ class Member:
             self._models = Blobs(models, f"{self._ours.champion}/0")
             if not self._take_champion() and not self._champion:
                 raise StreamError("the champion cannot be verified; restart the learner")
+            self._take_playbook(self._models.names)
             connection.transport.fence()
             logs = [self._ours.log(stage.number) for stage in self._ours.stages]
             connection.transport.join([kafka.transactions, *logs])
@@ -208,7 +211,10 @@ class Member:
         if time.monotonic() >= self._inspect_at_s:
             self._connection.expect_same_topics()
             self._inspect_at_s = time.monotonic() + _INSPECT_EVERY_S
-        if MODEL in self._models.refresh() and self._take_champion():
+        if changed := self._models.refresh():
+            if MODEL in changed:
+                self._take_champion()
+            self._take_playbook(changed)
             self._promote()
         self._pass_markers()
         self._shards.save_one(self._connection.transport)
@@ -238,7 +244,9 @@ class Member:
         self._exporter.vitals.progress(self._turns, idle)
         self._exporter.obstructed(self._backlog.obstacles | self._damage)
         horizon = min((shard.duplicate_horizon for shard in shards.values()), default=None)
-        self._exporter.publish_worker(self._champion, shards.sizes(), self._totals, lag, horizon)
+        self._exporter.publish_worker(
+            self._worker.scorer, shards.sizes(), self._totals, lag, horizon
+        )
 
     def _take_champion(self) -> bool:
         try:
@@ -255,9 +263,20 @@ class Member:
         self._damage = {}
         return True
 
+    def _take_playbook(self, changed: set[str]) -> None:
+        """The learner's rules and lists hold for the whole fleet, whatever this config says."""
+        scorer = self._worker.scorer
+        for key in changed:
+            if key.startswith(LIST) and "/" not in key:
+                scorer.lists = {**scorer.lists, key[len(LIST) :]: self._models.load(key)["content"]}
+        if (
+            PLAYBOOK in changed
+            and (text := self._models.load(PLAYBOOK)["content"]) != scorer.playbook.text
+        ):
+            scorer.playbook = Playbook(self._settings.playing(msgspec.json.decode(text)))
+            self._reader.follow(scorer.playbook.settings)
+            log.info("reloaded", extra={"rules": len(scorer.playbook.settings.rules)})
+
     def _promote(self) -> None:
-        if self._champion:
-            last = self._ours.stages[-1]
-            self._worker.promote(
-                self._champion, sum(s.stage == last for s in self._shards.values())
-            )
+        last = self._ours.stages[-1]
+        self._worker.promote(self._champion, sum(s.stage == last for s in self._shards.values()))

@@ -16,6 +16,7 @@ from streamfraud_connectors.kafka.clients import Clients
 from streamfraud_connectors.kafka.connection import Connection
 from streamfraud_connectors.kafka.fleet.blobs import blob_records
 from streamfraud_connectors.kafka.fleet.manifest import (
+    LIST,
     MODEL,
     SNAPSHOT,
     FleetManifest,
@@ -26,6 +27,7 @@ from streamfraud_connectors.kafka.reader import Reader
 from streamfraud_connectors.kafka.stream import KafkaStream, Owner
 from streamfraud_connectors.kafka.transport import Mark
 from streamfraud_connectors.workspace.folder import for_daemon
+from streamfraud_connectors.workspace.lists import read_lists
 from streamfraud_connectors.workspace.manifest import Manifest, has_manifest
 from streamfraud_connectors.workspace.migrations import FORMAT
 
@@ -50,7 +52,7 @@ def set_up(
             raise UserError(
                 f'{path} needs features.baseline = "{spell_duration(usual)}" in a fleet'
             )
-        reader = Reader.of(settings, secret)
+        reader = Reader(settings, secret)
         # As a single daemon would start: this fences one, and settles its last batch.
         with closing(KafkaStream(settings, clients, reader, Owner(), lambda: True)) as stream:
             # An attempt that failed has left offsets too, but has read nothing.
@@ -59,6 +61,7 @@ def set_up(
             engine, position, _ = recover(stream, workspace.checkpoints, accept_gap or unread)
         champion = workspace.models.champion()
         workspace.checkpoints.checkpoint(engine, position)
+        engine.scorer.lists = read_lists(settings, secret)
         manifest = FleetManifest(
             FORMAT, Manifest.of(settings, secret), engine.learner.ledger.rows.stop
         )
@@ -82,6 +85,8 @@ def _publish(
             snapshot = {"taken_s": time.time(), "shard": state}
             records = blob_records(f"{ours.state(stage)}/{partition}", SNAPSHOT, snapshot)
             transport.transact(records, {f"{ours.log(stage.number)}/{partition}": Mark(0, "")})
+    for name, codes in engine.scorer.lists.items():
+        transport.transact(blob_records(champions, LIST + name, {"content": codes}), {})
     if champion:
         transport.transact(blob_records(champions, MODEL, champion.state()), {})
     transport.transact(manifest.records(ours), {})

@@ -1,0 +1,139 @@
+"""What an operator changes while the daemon runs: the playbook, and the lists that it names."""
+
+import logging
+import time
+import uuid
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+from threading import Event
+
+import msgspec
+
+from streamfraud.errors import UserError
+from streamfraud.intake.intake import LISTS
+from streamfraud.primitives.compiled import Array
+from streamfraud.scoring.playbook import Playbook
+from streamfraud.settings import Settings
+from streamfraud_connectors.config import read_settings
+from streamfraud_connectors.workspace.archive import atomic
+from streamfraud_connectors.workspace.folder import Workspace
+from streamfraud_connectors.workspace.lists import FOREVER, UNTIL, ListFolder
+from streamfraud_connectors.workspace.manifest import read_manifest, stored_keys
+
+log = logging.getLogger(__name__)
+
+REFUSED, DAMAGED_LIST = "config refused", "damaged list"
+_ASKED, _ANSWER = "reload.asked", "reload.answer"
+
+
+class Controls:
+    """`follow` is given the settings of each new playbook, before any record is read under it."""
+
+    def __init__(
+        self,
+        workspace: Workspace,
+        secret: str,
+        config: Path | None = None,
+        hangup: Event | None = None,
+        follow: Callable[[Settings], None] = lambda _: None,
+    ) -> None:
+        self._path, self._config, self._follow = workspace.path, config, follow
+        self._hangup, self._folder = (
+            hangup or Event(),
+            ListFolder(workspace.path, workspace.settings, secret),
+        )
+        self._loaded: dict[str, tuple[tuple[int, ...], int]] = {}  # Versions, and first expiries.
+        self.lists: dict[str, Array] = {}
+        self.reloads, self.obstacles = Counter(applied=0, refused=0), dict[str, str]()
+        self._adopt(Playbook(workspace.settings))
+
+    def poll(self) -> None:
+        asked = self._path / _ASKED
+        ticket = asked.read_text() if asked.exists() else ""
+        if self._config and (ticket or self._hangup.is_set()):
+            self._hangup.clear()
+            asked.unlink(missing_ok=True)
+            applied, message = self._reload(self._config)
+            with atomic(self._path / _ANSWER) as file:
+                file.write(msgspec.json.encode([ticket, applied, message]))
+        try:
+            self._refresh(self.playbook.rules.lists)
+            self.obstacles.pop(DAMAGED_LIST, None)
+        except UserError as error:
+            self.obstacles[DAMAGED_LIST] = f"{error}. It stays as it was last read"
+
+    def _reload(self, config: Path) -> tuple[bool, str]:
+        running = self.playbook.settings
+        try:
+            wanted = read_settings(config)
+            self._adopt(Playbook(settings := running.playing(wanted.playbook())))
+        except (UserError, OSError) as error:
+            self.reloads["refused"] += 1
+            self.obstacles[REFUSED] = message = (
+                f"{error}. The rules and thresholds stay as they were"
+            )
+            log.error("reload refused", extra={"cause": str(error)})
+            return False, message
+        manifest = read_manifest(self._path)
+        manifest.settings = stored_keys(settings)
+        manifest.write(self._path)
+        self.reloads["applied"] += 1
+        self.obstacles.pop(REFUSED, None)
+        now, then = (
+            own.model_dump(by_alias=True, exclude={"features": {"baseline"}})
+            for own in (wanted, settings)
+        )
+        waiting = [name for name in now if now[name] != then[name]]
+        log.info("reloaded", extra={"rules": len(settings.rules), "needs_restart": waiting})
+        rest = f" The changes in {', '.join(waiting)} need a restart." * bool(waiting)
+        return True, " ".join(
+            [
+                f"{len(settings.rules)} rules and the thresholds are in force.{rest}",
+                *self._doubts(self.playbook),
+            ]
+        )
+
+    def _adopt(self, playbook: Playbook) -> None:
+        self._refresh(playbook.rules.lists)
+        self._follow(playbook.settings)
+        self.playbook = playbook
+        for doubt in self._doubts(playbook):
+            log.warning(doubt)
+
+    def _doubts(self, playbook: Playbook) -> list[str]:
+        absent = [name for name in playbook.rules.lists if not self._folder.version(name)]
+        return [
+            *(f"The list {name} does not exist yet, so it is empty." for name in absent),
+            *(
+                f"Only rules name the field {n!r}; is it spelt as in the records?"
+                for n in sorted(playbook.rules.undeclared)
+            ),
+        ]
+
+    def _refresh(self, names: list[str]) -> None:
+        """`lists` is a new object whenever one of them has changed."""
+        for name in names:
+            version, (known, expiry) = self._folder.version(name), self._loaded.get(name, (None, 0))
+            if version != known or time.time_ns() // 1000 >= expiry:
+                entries = self._folder.read(name, [])
+                self.lists = self.lists | {name: entries[LISTS]}
+                self._loaded[name] = version, int(entries[UNTIL].min(initial=FOREVER))
+
+
+def ask_to_reload(workspace: Path, patience_s: float) -> str:
+    """Has the workspace's daemon read its config again, and returns its answer."""
+    ticket, deadline_s = uuid.uuid4().hex, time.monotonic() + patience_s
+    read_manifest(workspace)
+    with atomic(workspace / _ASKED) as file:
+        file.write(ticket.encode())
+    while time.monotonic() < deadline_s:
+        time.sleep(0.05)
+        if (workspace / _ANSWER).exists():
+            answered, applied, message = msgspec.json.decode((workspace / _ANSWER).read_bytes())
+            if answered == ticket and applied:
+                return str(message)
+            if answered == ticket:
+                raise UserError(message)
+    (workspace / _ASKED).unlink(missing_ok=True)
+    raise UserError(f"no daemon on {workspace} answered. One that starts reads the config anyway")

@@ -1,0 +1,101 @@
+"""Works a rule's facts out again from the ledger, which lacks most of a record."""
+
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streamfraud.events import Rows
+from streamfraud.expressions.syntax import FIELD, LITERAL, Node
+from streamfraud.expressions.terms import TEXT, Scope
+from streamfraud.intake.deriving import read_as
+from streamfraud.intake.intake import DRAW, LISTS
+from streamfraud.intake.rules import Rules
+from streamfraud.primitives.compiled import Array
+from streamfraud.primitives.hashing import derive_key, draws, hash_text, list_codes
+from streamfraud.scoring.playbook import as_written
+from streamfraud.settings import Settings
+
+_BY_HASH = ("=", "<>", "in", "is", "is null")
+
+
+class StoredFacts:
+    """It has the id, the time, numbers and categories. An entity can only be told from others.
+
+    `hashed` are the facts that stand for an entity's field by the hash that the ledger has.
+    """
+
+    def __init__(self, settings: Settings, rules: Rules, secret: str) -> None:
+        self._fields, self._rules, self._secret = fields, _, _ = settings.fields, rules, secret
+        parts = enumerate(fields.entity_fields.values())
+        self._entities = {names[0]: at for at, names in parts if len(names) == 1}
+        stored = {fields.id or "id", fields.time, *fields.numbers, *fields.categorical}
+        self._stored = stored - fields.hidden
+        self.hashed = {
+            name: tree.value
+            for name, tree in rules.trees.items()
+            if rules.facts[name].type is TEXT
+            and tree.name == FIELD
+            and tree.value in self._entities
+        }
+        self._constants = pa.array(
+            [*{text for t in rules.trees.values() for text in _texts(t)}], pa.string()
+        )
+
+    def lacks(self, rule: int) -> set[str]:
+        """The fields without which this rule cannot be tried."""
+        facts = {name for name, _ in self._rules.needs(self._rules.conditions[rule])}
+        trees = (
+            self._rules.trees[n] for n in facts & self._rules.trees.keys() - self.hashed.keys()
+        )
+        return {name for tree in trees for name in self._unknown(tree)}
+
+    def of(self, served: pa.Table, rows: Rows, keys: Array) -> dict[str, Array]:
+        fields, rules = self._fields, self._rules
+        columns = {fields.id or "id": served["id"], fields.time: served["time"]}
+        wanted = {name for tree in rules.trees.values() for name in tree.fields}
+        for name in wanted & self._entities.keys():
+            columns[name] = self._told_apart(name, keys[:, self._entities[name]])
+        for name in wanted & self._stored - columns.keys():
+            at = rows.names.index(name) - rows.numbers.shape[1]
+            values = rows.nominals[at] if at >= 0 else pa.array(as_written(rows.numbers[:, at]))
+            columns[name] = pa.chunked_array([values])
+        scope = Scope(len(rows), columns, partial(read_as, fields), fields.timezone)
+        ids = hash_text(served["id"].combine_chunks(), derive_key(self._secret, DRAW))
+        facts = {DRAW: draws([*keys.T[: len(fields.entities)], ids])}
+        for name, term in rules.facts.items():
+            if name in self.hashed:
+                hashes = keys[:, self._entities[self.hashed[name]]]
+            elif self._unknown(rules.trees[name]):
+                continue
+            elif term.type is TEXT:
+                hashes = hash_text(term.run(scope), derive_key(self._secret, LISTS))
+            else:
+                facts[name] = term.run(scope)
+                continue
+            facts[name] = np.where(hashes == 0, np.nan, list_codes(hashes))
+        return facts
+
+    def _unknown(self, tree: Node) -> set[str]:
+        if tree.name == FIELD:
+            return {tree.value} - self._stored
+        others = [
+            part
+            for part in tree.arguments
+            if not isinstance(part.value, str) or part.name != LITERAL
+        ]
+        if tree.name in _BY_HASH and len(others) == 1 and others[0].value in self._entities:
+            return set()
+        return {name for part in tree.arguments for name in self._unknown(part)}
+
+    def _told_apart(self, field: str, keys: Array) -> pa.ChunkedArray:
+        """Its value where that is one of the rules' constants, and else a text that is none."""
+        hashes = pa.array(hash_text(self._constants, derive_key(self._secret, field)))
+        known = self._constants.take(pc.index_in(pa.array(keys), hashes)).fill_null("\0")
+        return pa.chunked_array([pc.if_else(pa.array(keys == 0), None, known)])
+
+
+def _texts(tree: Node) -> list[str]:
+    own = [tree.value] if tree.name == LITERAL and isinstance(tree.value, str) else []
+    return own + [text for part in tree.arguments for text in _texts(part)]

@@ -1,0 +1,148 @@
+"""Turns scores into actions. The first rule that matches decides, and then the thresholds."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+from msgspec.structs import replace
+
+from streamfraud.errors import UserError
+from streamfraud.events import ACTIONS, APPROVE, DECLINE, REVIEW, Rows
+from streamfraud.expressions.terms import Scope
+from streamfraud.features.layout import Layout
+from streamfraud.intake.intake import DRAW
+from streamfraud.intake.rules import SCORE, Rules
+from streamfraud.ledger.served import ACTION_NAMES, playbook_number
+from streamfraud.primitives.compiled import Array
+from streamfraud.scoring.card import Card
+from streamfraud.scoring.pacing import Pace
+from streamfraud.scoring.policy import Thresholds, break_even
+from streamfraud.settings import Settings
+from streamfraud.settings.section import suggest
+
+Lists = Mapping[str, Array]  # By name, the sorted codes of a list's values.
+_NONE = np.empty(0)
+
+
+@dataclass(frozen=True)
+class Case:
+    """What is known of a batch. `scores` are NaN without a `card`."""
+
+    facts: Mapping[str, Array]
+    rows: Rows
+    clock: Array
+    scores: Array
+    card: Card | None
+
+
+class Playbook:
+    """`share` is how much of an alert budget is this process's. `bad` counts bad values."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings, self.rules, self.share, self.bad = settings, Rules(settings), 1.0, 0
+        self.text = msgspec.json.encode(settings.playbook()).decode()
+        self.number, names = playbook_number(self.text), Layout(settings).names
+        for name, place in self.rules.features.items():
+            if name not in names:
+                raise UserError(f"{place}: there is no feature {name!r}; {suggest(name, names)}")
+        self._names = pa.array([*(rule.name for rule in settings.rules), None], pa.string())
+        self._actions = np.array([*(ACTIONS.index(rule.action) for rule in settings.rules), -1])
+        self._acting = np.array([not rule.shadow for rule in settings.rules], bool)
+        self._set: tuple[Card, Thresholds] | None = None
+
+    def thresholds(self, card: Card) -> Thresholds:
+        if not self._set or self._set[0] is not card:
+            self._set = card, Thresholds.of(card, self.settings)
+        return self._set[1]
+
+    def match(self, case: Case, lists: Lists) -> Array:
+        """For each rule, the rows that it matches. A fact that did not come along is null."""
+        rules, rows, count = self.rules, case.rows, len(case.scores)
+        if not rules.conditions:
+            return np.empty((0, count), bool)
+        gaps = np.full(count, np.nan)
+        columns = {name: case.facts.get(name, gaps) for name in rules.facts} | {SCORE: case.scores}
+        for name in rules.features:
+            columns[name] = as_written(rows.numbers[:, rows.names.index(name)])
+        for key, (name, fact) in rules.lookups.items():
+            columns[key] = _listed(columns[fact], lists.get(key, lists.get(name, _NONE)))
+        scope = Scope(
+            count,
+            columns,
+            lambda values, _: (values, np.zeros(1, bool)),
+            self.settings.fields.timezone,
+        )
+        hits = np.array([condition.run(scope) == 1 for condition in rules.conditions])
+        self.bad += int(scope.bad.sum())
+        return hits
+
+    def decide(self, case: Case, hits: Array, pace: Pace) -> dict[str, Any]:
+        """The columns of `SERVED` that it has a say in."""
+        count, decline = len(case.scores), self.settings.decline
+        first = np.vstack([hits & self._acting[:, None], np.ones(count, bool)]).argmax(axis=0)
+        ruled, amounts = self._actions[first], case.rows.numbers[:, 0]
+        own, review_at, decline_at = self._judge(case, ruled, pace)
+        actions, chance = np.where(ruled < 0, own, ruled), np.ones(count, np.float32)
+        chance[actions == DECLINE], holdout = 0, np.zeros(count, bool)
+        if decline.holdout and DRAW in case.facts:
+            able = (ruled < 0) & (own == DECLINE) & ~np.isnan(case.facts[DRAW])
+            if decline.holdout_max_amount is not None:
+                able &= amounts <= np.float32(decline.holdout_max_amount)
+            holdout = able & (case.facts[DRAW] < decline.holdout)
+            chance[able], actions[holdout] = decline.holdout, APPROVE
+        bounds = np.append(0, hits.sum(axis=0).cumsum()).astype(np.int32)
+        return {
+            "alert": actions != APPROVE,
+            "action": ACTION_NAMES.take(actions),
+            "rule": self._names.take(first),
+            "holdout": holdout,
+            "threshold": review_at,
+            "decline_threshold": decline_at,
+            "own": own,
+            "chance": chance,
+            "hits": pa.ListArray.from_arrays(bounds, self._names.take(np.nonzero(hits.T)[1])),
+            "playbook": np.full(count, self.number),
+        }
+
+    def recall(self, card: Card, reviewed: Array, clock: Array, pace: Pace) -> None:
+        """Count reviews that were asked for before a restart against the budget."""
+        if budget := self.thresholds(card).budget:
+            pace.thresholds(budget, np.where(reviewed, np.inf, -np.inf), clock)
+
+    def _judge(self, case: Case, ruled: Array, pace: Pace) -> tuple[Array, Array, Array]:
+        """The thresholds' own action on each row, and the two that it met."""
+        scores, amounts, count = case.scores, case.rows.numbers[:, 0], len(case.scores)
+        if not case.card:
+            return np.zeros(count, np.int8), np.full(count, np.nan), np.full(count, np.inf)
+        at = self.thresholds(case.card)
+        review_at, decline_at = np.full(count, at.review), np.full(count, at.decline)
+        if self.settings.decline.policy == "cost":
+            decline_at = break_even(self.settings.costs, amounts)
+        declined = scores >= decline_at
+        if at.budget:
+            settled = np.where(ruled == REVIEW, np.inf, -np.inf)
+            budget = replace(at.budget, per_day=at.budget.per_day * self.share)
+            open = (ruled < 0) & ~declined
+            review_at = pace.thresholds(budget, np.where(open, scores, settled), case.clock)
+        reviewed = scores * (amounts if at.by_cost else 1) >= review_at
+        return np.where(declined, DECLINE, reviewed).astype(np.int8), review_at, decline_at
+
+
+def as_written(values: Array) -> Array:
+    """A float32 as the decimal that it stands for, so that 0.2 is not above 0.2.
+
+    >>> as_written(np.array([0.2, 19.99, 16777215], np.float32)).tolist()
+    [0.2, 19.99, 16777215.0]
+    """
+    wide = values.astype(np.float64)
+    scale = 10.0 ** (6 - np.floor(np.log10(np.abs(wide).clip(1e-15, 1e6))))
+    short = np.rint(wide * scale) / scale
+    return np.where(short.astype(np.float32) == values, short, wide)
+
+
+def _listed(codes: Array, entries: Array) -> Array:
+    at = entries.searchsorted(codes).clip(max=len(entries) - 1)
+    return np.where(np.isnan(codes), np.nan, entries[at] == codes if len(entries) else 0)

@@ -1,0 +1,53 @@
+"""The sections that turn a score into an action, and that put a price on it."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from streamfraud.settings.section import Name, Positive, Section, Share
+
+Money = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+Chance = Annotated[float, Field(ge=0, le=1)]
+
+
+def expect_keys(section: Section, policy: str | None, keys: dict[str, list[str]]) -> None:
+    """Each policy takes just one of its own `keys`, and none of the others'."""
+    for name, own in keys.items():
+        given = [key for key in own if getattr(section, key) is not None]
+        if policy == name and len(given) != 1:
+            raise ValueError(f'policy "{name}" needs just one key: {" or ".join(own)}')
+        if policy != name and given:
+            raise ValueError(f'{given[0]} has no effect without policy = "{name}"')
+
+
+class Decline(Section):
+    policy: Literal["score", "precision", "rate", "cost"] | None = None
+    score: Chance | None = None
+    precision: Share | None = None
+    rate: Share | None = None
+    holdout: Chance = 0
+    holdout_max_amount: Money | None = None
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        expect_keys(self, self.policy, {key: [key] for key in ("score", "precision", "rate")})
+        return self
+
+
+class Rule(Section):
+    name: Annotated[str, Field(min_length=1, max_length=100)]
+    when: Name
+    action: Literal["approve", "review", "decline"]
+    shadow: bool = False
+
+
+class Costs(Section):
+    chargeback_fee: Money = 0
+    margin: Positive = 1
+
+
+class Incumbent(Section):
+    """Its own cut-offs, on the scale of `schema.incumbent`."""
+
+    review: Annotated[float, Field(allow_inf_nan=False)] | None = None
+    decline: Annotated[float, Field(allow_inf_nan=False)] | None = None
