@@ -17,11 +17,23 @@ from benchmarks.speed import (
     fleet,
     forests,
     growth,
+    rules,
 )
 
 PARTS = {
     part.__name__.rpartition(".")[2]: part
-    for part in (forests, boosting, cleaning, engine, fields, backtest, growth, daemon, fleet)
+    for part in (
+        forests,
+        boosting,
+        cleaning,
+        engine,
+        fields,
+        rules,
+        backtest,
+        growth,
+        daemon,
+        fleet,
+    )
 }
 
 

@@ -27,6 +27,11 @@ LIVE_CONFIG: dict[str, Any] = {
     "window": {"span": "140s"},
     "training": {"every": "70s"},
     "race": {"every": "280s"},
+    "decline": {"policy": "score", "score": 0.97, "holdout": 0.2},
+    "rules": [
+        {"name": "blocked", "when": "in_list('blocked_cards', card)", "action": "decline"},
+        {"name": "large", "when": "amount > 400", "action": "review", "shadow": True},
+    ],
     "drift": {"window": "10s"},
     "ledger": {"retention": "1h"},
 }

@@ -106,6 +106,17 @@ def operations() -> Iterator[list[Panel]]:
               {"median": latency(0.5), "95%": latency(0.95), "99%": latency(0.99)}),
     ]
     yield [
+        lines("Actions", "Shares of all decisions.", "percentunit", {
+            name: f"{rate(counter)} / {rate('decisions_total')}"
+            for name, counter in [("reviewed", "reviews_total"), ("declined", "declines_total"),
+                                  ("held out", "holdouts_total")]
+        }),
+        lines("Rules", "Matches a second, whether or not the rule decided.", "ops",
+              {"{{rule}}: {{action}}": "sum by (rule, action) (rate(#rule_hits_total[]))"}),
+        bars("Lists", "The values in each list that a rule names.", "short",
+             {"{{list}}": "max by (list) (#list_entries)"}),
+    ]
+    yield [
         lines("Consumer lag", "Records not yet committed.", "short",
               {"{{topic}}": "sum by (topic) (#consumer_lag_records)"}),
         lines("Obstacles", "Why records wait, or get no score.", "none",
@@ -120,7 +131,7 @@ def operations() -> Iterator[list[Panel]]:
             "keys evicted": rate("keys_evicted_total"),
             "labels evicted": rate("labels_evicted_total"),
             "labels without a transaction": rate("labels_expired_total"),
-            "bad values": rate("bad_values_total") + " or vector(0)",
+            "bad values": rate("bad_values_total"),
         }),
     ]
     yield [

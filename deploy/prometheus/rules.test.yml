@@ -498,3 +498,33 @@ tests:
             exp_annotations:
               summary: A field cannot be computed for over 1% of transactions
               runbook: docs/alerts.md#streamfraudbadvalues
+
+  - interval: 1m
+    input_series:
+      - {series: 'streamfraud_decisions_total{job="bad"}', values: '0+1000x70'}
+      - {series: 'streamfraud_declines_total{job="bad"}', values: '0+10x60 700+100x9'}
+      - {series: 'streamfraud_decisions_total{job="strict"}', values: '0+1000x70'}
+      - {series: 'streamfraud_declines_total{job="strict"}', values: '0+100x70'}
+      - {series: 'streamfraud_decisions_total{job="quiet"}', values: '0+10x70'}
+      - {series: 'streamfraud_declines_total{job="quiet"}', values: '0x60 1+1x9'}
+    alert_rule_test:
+      - alertname: StreamfraudDeclineSurge
+        eval_time: 66m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: bad}
+            exp_annotations:
+              summary: Far more payments are declined than usual
+              runbook: docs/alerts.md#streamfrauddeclinesurge
+
+  - interval: 1m
+    input_series:
+      - {series: 'streamfraud_obstacle{job="bad",cause="config refused"}', values: '1x10'}
+      - {series: 'streamfraud_obstacle{job="mended",cause="damaged list"}', values: '1 1 0x8'}
+    alert_rule_test:
+      - alertname: StreamfraudControlsRefused
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: bad, cause: config refused}
+            exp_annotations:
+              summary: A rule, list or threshold is not in force
+              runbook: docs/alerts.md#streamfraudcontrolsrefused

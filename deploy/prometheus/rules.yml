@@ -287,3 +287,23 @@ groups:
         annotations:
           summary: A field cannot be computed for over 1% of transactions
           runbook: docs/alerts.md#streamfraudbadvalues
+
+      - alert: StreamfraudDeclineSurge
+        expr: |
+          sum by (job) (rate(streamfraud_declines_total[5m])) / sum by (job) (rate(streamfraud_decisions_total[5m])) > 0.02
+          and sum by (job) (increase(streamfraud_declines_total[5m])) >= 20
+          unless sum by (job) (rate(streamfraud_declines_total[5m])) / sum by (job) (rate(streamfraud_decisions_total[5m]))
+            < 3 * sum by (job) (rate(streamfraud_declines_total[1d] offset 15m)) / sum by (job) (rate(streamfraud_decisions_total[1d] offset 15m))
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: Far more payments are declined than usual
+          runbook: docs/alerts.md#streamfrauddeclinesurge
+
+      - alert: StreamfraudControlsRefused
+        expr: max by (job, cause) (streamfraud_obstacle{cause=~"config refused|damaged list|no decline threshold"}) > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: A rule, list or threshold is not in force
+          runbook: docs/alerts.md#streamfraudcontrolsrefused

@@ -25,6 +25,8 @@ TOPICS = ("transactions", "labels", "scores", "dead_letters")
 def toml(value):
     if isinstance(value, dict):
         return "{" + ", ".join(f"{json.dumps(k)} = {toml(v)}" for k, v in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(toml, value)) + "]"
     return json.dumps(value, default=str)
 
 

@@ -39,7 +39,17 @@ def first_hour(tmp_path_factory):
 def test_the_printed_figures_are_those_of_the_scores_file(first_hour):
     out, rows, printed, summary = first_hour
     scores = pd.read_parquet(out / "scores.parquet")
-    assert list(scores) == ["id", "time", "score", "alert", "model", "reasons"]
+    assert list(scores) == [
+        "id",
+        "time",
+        "score",
+        "alert",
+        "model",
+        "reasons",
+        "action",
+        "rule",
+        "holdout",
+    ]
     assert scores["id"].tolist() == rows["id"].tolist()
     scored = scores["score"].notna()
     ap = average_precision_score(rows["fraud"][scored], scores["score"][scored])
