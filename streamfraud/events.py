@@ -39,6 +39,7 @@ DECISION = pa.schema(
         "holdout": pa.bool_(),
     }
 )
+_MIXERS = np.cumprod(np.full(2048, 0x9E3779B97F4A7C15, np.uint64))
 
 
 def label_table(ids: Any, times: Any, labels: Any, review: Array | bool = False) -> pa.Table:
@@ -75,10 +76,31 @@ class Transactions:
     def own_time(self) -> Array:
         return self.time if self.stated is None else self.stated
 
+    @property
+    def digest(self) -> Array:
+        """Tells, but for one time in millions, whether two with one id say the same. It is odd."""
+        parts = np.hstack(
+            [self.numbers.view(np.uint32), self.keys, self.own_time.view("u8")[:, None]]
+        )
+        mixed = (parts * _MIXERS[: parts.shape[1]]).sum(axis=1)
+        return np.asarray((mixed >> np.uint64(32)).astype(np.uint32) | 1)
+
     def at(self, time: Array) -> "Transactions":
         return (
             self if np.array_equal(time, self.time) else replace(self, time=time, stated=self.time)
         )
+
+    @classmethod
+    def join(cls, parts: Sequence["Transactions"]) -> "Transactions":
+        """Without their facts."""
+        key, time, numbers, keys, stated = (
+            np.concatenate([getattr(part, name) for part in parts])
+            for name in ("key", "time", "numbers", "keys", "own_time")
+        )
+        ids, *nominals = map(
+            pa.concat_arrays, zip(*([p.id, *p.nominals] for p in parts), strict=True)
+        )
+        return cls(ids, key, time, numbers, nominals, keys, stated)
 
     def take(self, rows: Array) -> "Transactions":
         return Transactions(

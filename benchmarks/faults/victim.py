@@ -17,7 +17,7 @@ from streamfraud_connectors.workspace.checkpoints import Checkpoints
 COMMAND = [sys.executable, "-m", "benchmarks.faults.victim"]
 # The method, the latest call that may be hit, and about how many seconds it lasts.
 PHASES = {
-    "scoring": (Engine, "step", 4, 0.02),
+    "scoring": (Engine, "take", 4, 0.02),
     "journal": (Checkpoints, "journal", 4, 0.01),
     "commit": (KafkaStream, "commit", 4, 0.15),
     "checkpoint": (Checkpoints, "_write", 1, 0.03),
@@ -47,12 +47,12 @@ def _doom(phase: str, rng: random.Random) -> None:
 
 
 def _skip_replay() -> None:
-    step: Any = Engine.step
+    step: Any = Engine.take
 
     def skipping(self: Engine, batch: Any, served: Any = None) -> Any:
         return served if served and not batch.remote else step(self, batch, served)
 
-    Engine.step, Shards.replay = skipping, lambda *_: iter(())
+    Engine.take, Shards.replay = skipping, lambda *_: iter(())
 
 
 if __name__ == "__main__":

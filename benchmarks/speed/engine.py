@@ -61,5 +61,6 @@ def _event_s(folder: Path, file: Path) -> Iterator[tuple[float, float]]:
                 rows = engine.scorer.features(batch)
                 served = engine.scorer.decide(batch.transactions, batch.clock, rows)
                 scored = time.perf_counter()
-                engine.learner.record(batch, matured, served, rows.numbers, champion)
+                engine.learner.record(batch, matured, served, champion)
+                engine.learner.watch()
                 yield (scored - admitted) / len(rows), (time.perf_counter() - began) / len(rows)

@@ -11,7 +11,7 @@ from streamfraud.fleet.shard import Shard
 from streamfraud.fleet.worker import Turn, Worker
 from streamfraud.settings import Settings
 from streamfraud.simulator import CONFIG
-from streamfraud_connectors.kafka.reader import Reader
+from streamfraud_connectors.codecs.reader import Reader
 from streamfraud_connectors.workspace.folder import Workspace
 
 _BATCH = 10_000

@@ -30,6 +30,8 @@ class Secrets(BaseSettings):
 
     secret: SecretStr = SecretStr("")
     secret_file: Path | None = None
+    http_token: SecretStr = SecretStr("")
+    http_token_file: Path | None = None
     kafka_password: SecretStr = SecretStr("")
     kafka_password_file: Path | None = None
     kafka_key_password: SecretStr = SecretStr("")

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 from prometheus_client.metrics_core import Metric
 from prometheus_client.utils import floatToGoString
@@ -30,6 +29,8 @@ from streamfraud_connectors.workspace.controls import DAMAGED_LIST, REFUSED
 _TOTALS = {
     "decisions": "Decisions committed",
     "alerts": "Decisions that raised an alert",
+    "inline decisions": "Decisions made for an HTTP request",
+    "conflicting repeats": "Requests that repeated an id with other fields",
     "reviews": "Decisions to review",
     "declines": "Decisions to decline",
     "holdouts": "Payments that the model would have declined, let through to learn from",
@@ -48,6 +49,7 @@ _TOTALS = {
 }
 _WORKERS_OWN = ("decisions", "alerts", "duplicates", "reviews", "declines", "holdouts")
 _EARLY_STEPS = 64
+_EARLY_SHARE = 0.002  # Of the time, at most, as requests wait meanwhile.
 _SUDDEN = (VERDICTS, "alert rate", f"label {COLLAPSE}", f"label {SURGE}")
 _FATES = ("decisions", "dead letters", "duplicates", "tombstones", "skipped")
 _TRAININGS = ("passed", "rejected", "skipped", "failed")
@@ -81,6 +83,7 @@ class Exporter:
         self._families: list[Metric] = []
         self._early_families: list[Metric] = []
         self._early_at: object = None
+        self._early_due_s = 0.0
         # No step waits longer than a few of Kafka's timeouts, so a longer silence is a hang.
         self.vitals = Vitals(hang_s=6 * settings.kafka.timeout / SECOND)
         self._obstacles: Mapping[str, str] = {}
@@ -96,9 +99,10 @@ class Exporter:
     def obstructed(self, obstacles: Mapping[str, str]) -> None:
         self._obstacles = obstacles
 
-    def served(self, decisions: pa.Table, produced_ms: Array) -> None:
-        self._latency.observe((time.time() - produced_ms / 1000).clip(0))
-        self._scores.observe(decisions["score"].drop_null().to_numpy())
+    def served(self, scores: Array, produced_ms: Array) -> None:
+        if len(produced_ms):
+            self._latency.observe((time.time() - produced_ms / 1000).clip(0))
+        self._scores.observe(scores[~np.isnan(scores)])
 
     def trained(self, outcome: str, seconds: float, raced: bool) -> None:
         self._trainings[outcome] += 1
@@ -125,6 +129,11 @@ class Exporter:
                 "Of the config",
                 {how: totals.get(f"reloads {how}", 0) for how in ("applied", "refused")},
                 "outcome",
+            ),
+            _gauge(
+                "unpublished_decisions",
+                "Journalled, and not yet on the scores topic",
+                totals.get("unpublished", 0),
             ),
             *_state(engine),
             *_quality(engine),
@@ -205,11 +214,14 @@ class Exporter:
         """These take milliseconds, and are taken anew only on a label, or a little more time."""
         learner = engine.learner
         step = learner.watermark * _EARLY_STEPS // learner.early.width, learner.ledger.labels.stop
-        if learner.watermark != NEVER and (step, learner) != self._early_at:
+        rested = time.monotonic() >= self._early_due_s
+        if learner.watermark != NEVER and (step, learner) != self._early_at and rested:
+            began_s = time.monotonic()
             self._early_at, self._early_families = (
                 (step, learner),
                 [*_early(learner, self._settings)],
             )
+            self._early_due_s = began_s + (time.monotonic() - began_s) / _EARLY_SHARE
         return self._early_families
 
     def _training(self) -> Iterator[Metric]:

@@ -11,8 +11,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streamfraud.engine.ports import Delivery, Offsets, Stream
-from streamfraud.events import TIME, Outcomes, Step, keyed, label_table
+from streamfraud.engine.ports import Delivery, Offsets, Output, Stream
+from streamfraud.events import TIME, Step, keyed, label_table
 from streamfraud.intake.intake import Intake
 from streamfraud.intake.problems import Problems
 from streamfraud.primitives.durations import DAY, NEVER, SECOND
@@ -99,12 +99,12 @@ class SimulatedStream(Stream):
 
     reachable = True
 
-    def __init__(self, settings: Settings, stop: Event) -> None:
-        self._intake, self._chunks = Intake(settings), live_chunks(settings, stop)
+    def __init__(self, settings: Settings, stop: Event, secret: str) -> None:
+        self._intake, self._chunks = Intake(settings, secret), live_chunks(settings, stop)
         self.topic_ids: dict[str, str] = {}
         self.lag = {settings.kafka.transactions: 0, settings.kafka.labels: 0}
 
-    def read(self, watermark: int, waiting_labels: int) -> Delivery | None:
+    def read(self, watermark: int, waiting_labels: int, most: int) -> Delivery | None:
         if (chunk := next(self._chunks, None)) is None:
             return None
         transactions, labels = self._intake.transactions(chunk[0]), keyed(chunk[1])
@@ -121,10 +121,16 @@ class SimulatedStream(Stream):
     def fence(self) -> Offsets:
         return {}
 
-    def start(self, offsets: Offsets) -> None:
+    def start(self, output: Output) -> None:
         """The clock alone says where the stream is."""
 
-    def commit(self, delivery: Delivery, decisions: pa.Table, outcomes: Outcomes) -> None:
+    def rewind(self, settings: Settings) -> None:
+        """Its rules never change."""
+
+    def fetch(self, origin: str, offset: int) -> tuple[bytes | None, bytes]:
+        return None, b""
+
+    def commit(self, output: Output) -> None:
         """There is no topic to write to."""
 
     def close(self) -> None:

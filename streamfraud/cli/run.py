@@ -1,24 +1,29 @@
-"""`streamfraud run`: a single daemon, or one process of a fleet."""
+"""`streamfraud run` and `serve`: a single daemon, or one process of a fleet."""
 
 import gc
+import hashlib
 import logging
-from collections.abc import Callable
-from contextlib import closing
+import socket
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 from threading import Event
 
 from streamfraud.cli.logs import start_logging
+from streamfraud.drivers.core import Core
 from streamfraud.drivers.daemon import Daemon
 from streamfraud.drivers.warmup import warm_up
 from streamfraud.engine.ports import DeniedError, Stream
-from streamfraud.errors import FatalError
+from streamfraud.errors import FatalError, UserError
+from streamfraud_connectors.codecs.reader import Reader
 from streamfraud_connectors.config import Secrets, read_settings
 from streamfraud_connectors.http.endpoints import serve
+from streamfraud_connectors.http.inline import Inline
+from streamfraud_connectors.http.tally import HttpTally
 from streamfraud_connectors.kafka.clients import Clients
 from streamfraud_connectors.kafka.fleet.learner import LearnerStream
 from streamfraud_connectors.kafka.fleet.manifest import read_fleet_manifest
 from streamfraud_connectors.kafka.fleet.member import Member
-from streamfraud_connectors.kafka.reader import Reader
 from streamfraud_connectors.kafka.stream import KafkaStream, Owner
 from streamfraud_connectors.prometheus import Exporter
 from streamfraud_connectors.trainer import SpawnedTrainer
@@ -34,62 +39,101 @@ _OBJECTS_PER_COLLECTION = 500_000
 def run(
     config: Path, role: str, port: int | None, accept_gap: bool, stop: Event, hangup: Event
 ) -> None:
+    """The role `serve` is a single daemon without Kafka."""
+    start_logging()
     try:
-        _run(config, role, port, accept_gap, stop, hangup)
+        _Process(config, role, port, accept_gap, stop, hangup).run()
     except DeniedError as error:  # It may pass, and a restart reads a rotated password.
         raise FatalError(str(error)) from None
+    log.info("stopped")
 
 
-def _run(
-    config: Path, role: str, port: int | None, accept_gap: bool, stop: Event, hangup: Event
-) -> None:
-    start_logging()
-    settings, secrets = read_settings(config), Secrets()
-    if not (secret := secrets.reveal("secret")) and (
-        settings.fields.entities or settings.decline.holdout
-    ):
-        log.warning(
-            "STREAMFRAUD_SECRET is not set, so stored entity hashes and the holdout can be guessed"
-        )
-    clients, reader, owner = Clients(settings.kafka, secrets), Reader(settings, secret), Owner()
-    path, metrics = Path(settings.workspace.path), settings.metrics
+class _Process:
+    def __init__(
+        self,
+        config: Path,
+        role: str,
+        port: int | None,
+        accept_gap: bool,
+        stop: Event,
+        hangup: Event,
+    ) -> None:
+        self._config, self._role, self._port, self._accept_gap = config, role, port, accept_gap
+        self._stop, self._hangup = stop, hangup
+        self._settings, self._secrets = settings, secrets = read_settings(config), Secrets()
+        self._secret, self._path = secrets.reveal("secret"), Path(settings.workspace.path)
+        if not self._secret and (settings.fields.entities or settings.decline.holdout):
+            log.warning(
+                "STREAMFRAUD_SECRET is not set, so entity hashes and the holdout can be guessed"
+            )
+        has_http = role == "serve" or "http" in settings.model_fields_set
+        if has_http and role in ("worker", "learner"):
+            raise UserError("A fleet cannot answer over HTTP. Take [http] out of its config.")
+        self._tally = HttpTally() if has_http else None
 
-    def start(exporter: Exporter) -> Exporter:
+    def run(self) -> None:
+        settings, secret, role = self._settings, self._secret, self._role
+        if role == "serve":
+            with (
+                for_daemon(self._path, settings, secret) as workspace,
+                self._core(workspace) as core,
+            ):
+                self._inline(core).run(self._stop)
+            return
+        clients = Clients(settings.kafka, self._secrets)
+        if role == "worker":
+            exporter = self._start(Exporter(settings))
+            Member(settings, clients, secret, exporter).run(self._stop, self._accept_gap)
+            return
+        opened = (for_learner if role == "learner" else for_daemon)(self._path, settings, secret)
+        with opened as workspace, self._core(workspace) as core:
+            reader, owner = Reader(settings, secret), Owner(_home(self._path))
+
+            def is_new() -> bool:
+                return not (core.position if core.is_open else core.store.positions()[-1]).offsets
+
+            def connect() -> Stream:
+                if role == "single":
+                    return KafkaStream(settings, clients, reader, owner, is_new)
+                fleet = read_fleet_manifest(settings, clients, secret)
+                hand_over(workspace, secret, fleet.seeded_rows, self._accept_gap)
+                return LearnerStream(settings, clients, reader, owner, fleet)
+
+            daemon = Daemon(connect, core, role == "learner", tending=not self._tally)
+            if self._tally:
+                self._inline(core).run(self._stop, daemon, owner, self._accept_gap)
+            else:
+                daemon.run(self._stop, self._accept_gap)
+
+    @contextmanager
+    def _core(self, workspace: Workspace) -> Iterator[Core]:
+        exporter = Exporter(self._settings, workspace.models, scoring=self._role != "learner")
+        controls = Controls(workspace, self._secret, self._config, self._hangup)
+        workspace.checkpoints.forgiving = self._accept_gap
+        with closing(SpawnedTrainer()) as trainer:
+            yield Core(
+                workspace.checkpoints, workspace.models, trainer, self._start(exporter), controls
+            )
+
+    def _inline(self, core: Core) -> Inline:
+        return Inline(core, self._settings, self._secrets, self._path, self._tally or HttpTally())
+
+    def _start(self, exporter: Exporter) -> Exporter:
+        metrics, port = self._settings.metrics, self._port
         # Several of a fleet's processes may share a machine and a config.
-        spare = 100 if port is None and role != "single" else 0
-        server = serve(exporter, metrics.host, metrics.port if port is None else port, spare)
+        spare = 100 if port is None and self._role in ("worker", "learner") else 0
+        server = serve(
+            exporter, metrics.host, metrics.port if port is None else port, spare, self._tally
+        )
         log.info("serving metrics", extra={"host": metrics.host, "port": server.server_port})
-        warm_up(settings, SegmentFolder(path))
+        warm_up(self._settings, SegmentFolder(self._path))
         # A batch is many short-lived objects. By default the collector takes a third of the time.
         gc.freeze()
         gc.set_threshold(_OBJECTS_PER_COLLECTION)
         return exporter
 
-    def learn(workspace: Workspace, connect: Callable[[], Stream]) -> None:
-        exporter = start(Exporter(settings, workspace.models, scoring=role == "single"))
-        with closing(SpawnedTrainer()) as trainer:
-            controls = Controls(workspace, secret, config, hangup, reader.follow)
-            daemon = Daemon(
-                connect, workspace.checkpoints, workspace.models, trainer, exporter, controls
-            )
-            daemon.run(stop, accept_gap)
 
-    if role == "worker":
-        Member(settings, clients, secret, start(Exporter(settings))).run(stop, accept_gap)
-    elif role == "learner":
-        with for_learner(path, settings, secret) as workspace:
-
-            def connect() -> Stream:
-                fleet = read_fleet_manifest(settings, clients, secret)
-                hand_over(workspace, secret, fleet.seeded_rows, accept_gap)
-                return LearnerStream(settings, clients, reader, owner, fleet)
-
-            learn(workspace, connect)
-    else:
-        with for_daemon(path, settings, secret) as workspace:
-
-            def is_new() -> bool:
-                return not workspace.checkpoints.positions()[-1].offsets
-
-            learn(workspace, lambda: KafkaStream(settings, clients, reader, owner, is_new))
-    log.info("stopped")
+def _home(workspace: Path) -> str:
+    """The same for a restart, and another for a copy."""
+    place = f"{socket.gethostname()} {workspace.resolve()} {workspace.stat().st_ino}"
+    return hashlib.sha256(place.encode(errors="replace")).hexdigest()[:8]

@@ -8,12 +8,15 @@ from tempfile import TemporaryDirectory
 from streamfraud.cli.logs import start_logging
 from streamfraud.cli.signals import until_signalled
 from streamfraud.cli.terminal import results
+from streamfraud.drivers.core import Core
 from streamfraud.drivers.daemon import Daemon
 from streamfraud.engine.ports import StreamError
-from streamfraud.errors import UserError
+from streamfraud.errors import FatalError, UserError
 from streamfraud.settings import Settings
 from streamfraud_connectors.config import Secrets, read_settings
 from streamfraud_connectors.http.endpoints import serve
+from streamfraud_connectors.http.inline import Inline
+from streamfraud_connectors.http.tally import HttpTally
 from streamfraud_connectors.kafka import feeding
 from streamfraud_connectors.kafka.clients import Clients
 from streamfraud_connectors.prometheus import Exporter
@@ -45,25 +48,32 @@ def simulate(config: Path) -> None:
     results.print(f"Sent {sent:,} transactions and {labelled:,} labels.")
 
 
-def serve_demo(out: Path | None, host: str, port: int) -> None:
+def serve_demo(out: Path | None, host: str, port: int, http_port: int) -> None:
+    """Decisions are offered on loopback, unless there is a token."""
     start_logging()
-    stop, settings = until_signalled(), Settings.parse(LIVE_CONFIG)
+    stop, secrets, tally = until_signalled(), Secrets(), HttpTally()
+    http = {"host": host if secrets.reveal("http_token") else "127.0.0.1", "port": http_port}
+    settings, secret = Settings.parse(LIVE_CONFIG | {"http": http}), secrets.reveal("secret")
     with (
         TemporaryDirectory(prefix="streamfraud-") as scratch,
-        for_daemon(out or Path(scratch), settings, "") as workspace,
+        for_daemon(out or Path(scratch), settings, secret) as workspace,
         closing(SpawnedTrainer()) as trainer,
     ):
-        exporter = Exporter(settings, workspace.models)
-        port = serve(exporter, host, port).server_port
-        results.print(
-            f"Metrics are at http://{f'[{host}]' if ':' in host else host}:{port}/metrics"
-        )
+        exporter, controls = Exporter(settings, workspace.models), Controls(workspace, secret)
+        core = Core(workspace.checkpoints, workspace.models, trainer, exporter, controls)
+        port = serve(exporter, host, port, tally=tally).server_port
+        try:
+            inline = Inline(core, settings, secrets, workspace.path, tally)
+        except FatalError:  # The port is taken, and any other will do for a demo.
+            settings = Settings.parse(LIVE_CONFIG | {"http": http | {"port": 0}})
+            inline = Inline(core, settings, secrets, workspace.path, tally)
+        results.print(f"Metrics are at {_url(host, port)}/metrics")
+        results.print(f"POST a payment to {_url(settings.http.host, inline.port)}/v1/decisions")
         results.print("A simulated day passes every 10 seconds. Ctrl-C stops.")
-        Daemon(
-            lambda: SimulatedStream(settings, stop),
-            workspace.checkpoints,
-            workspace.models,
-            trainer,
-            exporter,
-            Controls(workspace, ""),
-        ).run(stop)
+        inline.run(
+            stop, Daemon(lambda: SimulatedStream(settings, stop, secret), core, tending=False)
+        )
+
+
+def _url(host: str, port: int) -> str:
+    return f"http://{f'[{host}]' if ':' in host else host}:{port}"

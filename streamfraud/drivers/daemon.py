@@ -1,115 +1,118 @@
-"""Drives the engine from a live stream: journal each batch, commit it, and train on the side."""
+"""Drives the engine from a live stream, and publishes what the journal holds, exactly once."""
 
 import time
-from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import closing
 from threading import Event
-from typing import Protocol
+from typing import Any
 
-import pyarrow as pa
-
+from streamfraud.drivers.core import CHORES_EVERY_S, Core
 from streamfraud.drivers.reconnecting import Reconnecting
-from streamfraud.drivers.resuming import recover
-from streamfraud.drivers.supervising import Supervisor
-from streamfraud.engine.engine import Engine
-from streamfraud.engine.ports import (
-    Controls,
-    Position,
-    Store,
-    Stream,
-    Trainer,
-)
-from streamfraud.engine.scorer import Scorer
+from streamfraud.drivers.resuming import join, unpublished
+from streamfraud.engine.ports import Delivery, Output, Stream, StreamError
+from streamfraud.ledger.served import Received
 from streamfraud.primitives.compiled import Array
-from streamfraud.training.registry import Registry
 
-_CHORES_EVERY_S = 0.2
-_CHECKPOINT_SHARE = 0.1  # Of the time, at most: scoring waits, and a large state is slow to copy.
-
-
-class Observer(Protocol):
-    def beat(self, ready: bool) -> None:
-        """The loop is turning. `ready` says whether a transaction would now be decided."""
-
-    def served(self, decisions: pa.Table, produced_ms: Array) -> None: ...
-
-    def obstructed(self, obstacles: Mapping[str, str]) -> None:
-        """What now keeps records waiting, by cause."""
-
-    def training(self, seconds: float) -> None:
-        """How long the running job has run, or 0."""
-
-    def trained(self, outcome: str, seconds: float, raced: bool) -> None: ...
-
-    def publish(self, engine: Engine, totals: dict[str, int], lag: dict[str, int]) -> None: ...
+_SLICE = 64  # Records at a time while requests come, since those wait for the engine.
+_INLINE_FOR_S = 5.0
 
 
 class Daemon:
+    """With `tending`, it does the core's chores too. A fleet's `learner` has no decision to
+    publish, so after a failure it goes back to Kafka's commit.
+
+    `tried` is set once Kafka has been joined, or found to be away.
+    """
+
     def __init__(
-        self,
-        connect: Callable[[], Stream],
-        store: Store,
-        models: Registry,
-        trainer: Trainer,
-        observer: Observer,
-        controls: Controls,
+        self, connect: Callable[[], Stream], core: Core, learner: bool = False, tending: bool = True
     ) -> None:
-        self._controls = controls
-        self._connect, self._store, self._observer = connect, store, observer
-        self._supervisor = Supervisor(models, trainer, observer.trained)
-        self._sessions, self._accept_gap = Reconnecting(observer.beat), False
+        self._connect, self._core, self._learner, self._tending = connect, core, learner, tending
+        self._sessions, self._accept_gap = Reconnecting(core.observer.beat), False
+        self.tried = Event()
 
     def run(self, stop: Event, accept_gap: bool = False) -> None:
         def session() -> None:
             try:
                 with closing(self._connect()) as stream:
                     self._serve(stream, stop)
+            except StreamError:
+                self.tried.set()
+                raise
             finally:
-                self._store.await_checkpoint()
+                if self._tending:
+                    self._core.store.await_checkpoint()
 
         self._accept_gap = accept_gap
         self._sessions.run(session, stop)
 
     def _serve(self, stream: Stream, stop: Event) -> None:
-        engine, position, replayed = recover(stream, self._store, self._accept_gap)
-        champion = engine.scorer.champion
-        self._sessions.ready(replayed=replayed, model=champion and champion.card.id)
-        self._accept_gap, engine.scorer.playbook = False, self._controls.playbook
-        learner, chores_at_s, rested_at_s = engine.learner, 0.0, 0.0
+        core = self._core
+        owed = core.is_open and core.position.before
+        replayed = join(stream, core, self._accept_gap, self._learner)
+        scorer, learner = core.engine.scorer, core.engine.learner
+        self._sessions.ready(replayed=replayed, model=scorer.champion and scorer.champion.card.id)
+        self._accept_gap, playbook, chores_at_s = False, None, 0.0
+        self.tried.set()
+        if owed:
+            self._sessions.succeeded()
         while not stop.is_set():
-            if time.monotonic() >= chores_at_s:
-                self._supervisor.turn(engine)
-                self._obey(engine.scorer, stream, position)
+            core.lag, core.obstacles = stream.lag, stream.obstacles
+            if (now_s := time.monotonic()) >= chores_at_s:
+                if self._tending:
+                    core.chores()
+                stream.share(scorer)
                 if stream.reachable and stream.lag and not any(stream.lag.values()):
                     self._sessions.succeeded()
-                reloads = {f"reloads {how}": n for how, n in self._controls.reloads.items()}
-                self._observer.training(self._supervisor.running_s)
-                self._observer.obstructed({**stream.obstacles, **self._controls.obstacles})
-                self._observer.publish(engine, position.totals | reloads, stream.lag)
-                chores_at_s = time.monotonic() + _CHORES_EVERY_S
-            self._observer.beat(stream.reachable)
-            if not (delivery := stream.read(learner.watermark, learner.joiner.waiting)):
-                continue
-            served = engine.step(delivery.step, delivery.served)
-            totals = Counter(position.totals) + delivery.counts + engine.take_counts()
-            serial = None if stream.serial is None else stream.serial + 1
-            position = Position(delivery.offsets, position.topic_ids, dict(totals), serial)
-            self._store.journal(delivery.step, served, position)
-            stream.commit(delivery, served, engine.outcomes)
-            self._sessions.succeeded()
-            self._observer.served(served, delivery.produced_ms)
-            due = self._store.wants_checkpoint or learner.ledger.is_full
-            if due and not self._store.is_writing and (began_s := time.monotonic()) >= rested_at_s:
-                self._store.start_checkpoint(engine, position)
-                rested_at_s = began_s + (time.monotonic() - began_s) / _CHECKPOINT_SHARE
-        self._observer.beat(ready=False)
-        self._store.checkpoint(engine, position)
+                chores_at_s = time.monotonic() + CHORES_EVERY_S
+            if playbook is not scorer.playbook:
+                stream.rewind((playbook := scorer.playbook).settings)
+            core.observer.beat(stream.reachable)
+            most = (
+                _SLICE
+                if now_s < core.inline_at_s + _INLINE_FOR_S
+                else core.engine.settings.kafka.batch_records
+            )
+            delivery = stream.read(learner.watermark, learner.joiner.waiting, most)
+            with core.held():
+                if playbook is not scorer.playbook:  # It was read for the old rules.
+                    continue
+                scores = self._take(delivery) if delivery else None
+            if self._publish(stream, delivery):
+                self._sessions.succeeded()
+            if delivery and scores is not None:
+                core.observer.served(scores, delivery.produced_ms)
+                core.save(when_due=True)
+        core.observer.beat(ready=False)
+        if self._tending:
+            core.save()
 
-    def _obey(self, scorer: Scorer, stream: Stream, position: Position) -> None:
-        self._controls.poll()
-        if scorer.playbook is not self._controls.playbook:
-            scorer.playbook = self._controls.playbook
-            stream.start(position.offsets)  # What waits was read for the old rules.
-        scorer.lists = self._controls.lists
-        stream.share(scorer)
+    def _take(self, delivery: Delivery) -> Array:
+        was = self._core.position
+        before = {name: at for name, at in was.offsets.items() if delivery.offsets[name] != at}
+        letters = [(own.origin, own.offset, own.reason) for own in delivery.dead_letters]
+        moves: dict[str, Any] = (
+            {"serial": (was.serial or 0) + 1}
+            if self._learner
+            else {"before": before, "letters": letters}
+        )
+        theirs = None if delivery.served is None else Received(delivery.served)
+        served = self._core.take(
+            delivery.step, delivery.counts, theirs, offsets=delivery.offsets, **moves
+        )
+        return served.lines["score"]
+
+    def _publish(self, stream: Stream, delivery: Delivery | None) -> bool:
+        core, letters = self._core, delivery.dead_letters if delivery else []
+        if self._learner:
+            if delivery:
+                mark = str(core.position.serial)
+                stream.commit(
+                    Output(delivery.offsets, mark, letters, outcomes=core.engine.outcomes)
+                )
+            return bool(delivery)
+        output, rows = unpublished(core, letters)
+        if due := bool(delivery or output.decisions):
+            stream.commit(output)
+            core.move(published=rows, before={}, letters=[])
+        return due

@@ -1,33 +1,64 @@
-"""Decides where to go on after a start or a failure. Kafka's commit is the truth."""
+"""Brings the workspace and Kafka to the same place, after a start or a failure."""
 
 import logging
+import uuid
+from collections.abc import Sequence
 from dataclasses import replace
 
-from streamfraud.engine.engine import Engine
-from streamfraud.engine.ports import Offsets, Position, Store, Stream
+from streamfraud.drivers.core import Core
+from streamfraud.engine.ports import DeadLetter, Offsets, Output, Position, Stream
 from streamfraud.errors import FatalError
 
 log = logging.getLogger(__name__)
 
 _WAY_ON = "To go on regardless, from the group's offsets, run once with --accept-gap."
 _COST = "entity history lacks the gap's rows, and one that is sent again is decided again"
+_PUBLISHED_AT_ONCE = 100_000
 
 
-def recover(stream: Stream, store: Store, accept_gap: bool) -> tuple[Engine, Position, int]:
-    """Take the group over, and bring the engine and the stream to the same place.
+def open_alone(core: Core) -> int | None:
+    """Open the core from its journal alone, and say how many batches that had.
 
-    Also says how many batches were replayed.
+    `None` if only Kafka can say whether the last of them counts.
     """
-    positions = store.positions()
+    *earlier, position = core.store.positions()
+    if earlier and position.offsets and position.published is None:
+        return None
+    engine = core.store.recover(len(earlier))
+    if position.published is None:  # What a backtest or an earlier release decided is not news.
+        position = replace(position, published=engine.learner.ledger.rows.stop)
+    core.open(engine, position)
+    return len(earlier)
+
+
+def join(stream: Stream, core: Core, accept_gap: bool, learner: bool = False) -> int:
+    """Take the group over, and commit what the journal has beyond Kafka's offsets.
+
+    Returns how many batches were replayed.
+    """
+    replayed = None if learner else 0 if core.is_open else open_alone(core)
+    positions = core.store.positions() if replayed is None else [core.position]
     stored = positions[-1].offsets
 
     def plan(committed: Offsets) -> tuple[int, Position, list[str]]:
-        batches, position, gaps = resume(positions, committed, stream)
+        last = positions[-1]
+        if last.before and all(committed.get(name, at) == at for name, at in last.before.items()):
+            committed = committed | {name: last.offsets[name] for name in last.before}
+        else:
+            last = replace(last, before={}, letters=[])
+        batches, position, gaps = resume([*positions[:-1], last], committed, stream)
+        rows = core.engine.learner.ledger.rows.stop if core.is_open else 1
+        if committed and not stored and learner:
+            rows = core.store.recover(0).learner.ledger.rows.stop
         # A backtest's workspace has no offsets either, but it has history, and is meant to be new.
-        if committed and not stored and not store.recover(0).learner.ledger.rows.stop:
+        if committed and not stored and rows <= position.totals.get("inline decisions", 0):
             gaps.append(
                 "the group has read before, but this workspace is empty: it was lost, or"
                 " workspace.path, if relative, was resolved from another folder"
+            )
+        if (published := _published(stream, position)) > rows and core.is_open:
+            gaps.append(
+                f"{published - rows:,} decisions on the scores topic are not in the workspace"
             )
         if gaps and not accept_gap:
             raise FatalError(
@@ -38,19 +69,78 @@ def recover(stream: Stream, store: Store, accept_gap: bool) -> tuple[Engine, Pos
 
     # A daemon whose workspace is stale must find out before it shuts out the one that is not.
     committed = stream.committed()
-    if any(offset > stored.get(name, -1) for name, offset in committed.items()):
+    ahead = any(offset > stored.get(name, -1) for name, offset in committed.items())
+    if ahead or _published(stream, positions[-1]) > (positions[-1].published or 0):
         plan(committed)
     batches, position, gaps = plan(stream.fence())
     for gap in gaps:
         log.warning("accepted a gap", extra={"gap": gap, "cost": _COST})
     if committed and not stored and not gaps:
         log.warning("this workspace is new to the group, and goes on from the group's offsets")
-    engine = store.recover(batches)
-    engine.take_counts()
-    if position != positions[batches]:
-        store.checkpoint(engine, position)
-    stream.start(position.offsets)
-    return engine, position, batches
+    if replayed is None:
+        engine = core.store.recover(replayed := batches)
+        core.open(
+            engine,
+            replace(
+                positions[batches], published=None if learner else engine.learner.ledger.rows.stop
+            ),
+        )
+    _start(stream, core, position, bool(gaps), learner)
+    return replayed
+
+
+def _start(stream: Stream, core: Core, agreed: Position, anew: bool, learner: bool) -> None:
+    with core.held() as engine:
+        was = core.position
+        core.move(
+            offsets=agreed.offsets,
+            topic_ids=agreed.topic_ids,
+            before=agreed.before,
+            letters=agreed.letters,
+        )
+        if learner:
+            core.move(serial=int(stream.mark) if stream.mark.isdecimal() else 0, published=None)
+        else:
+            # After a gap, Kafka's count is of other rows than ours.
+            published = (
+                was.published
+                if anew and _published(stream, was) > engine.learner.ledger.rows.stop
+                else max(_published(stream, was), was.published or 0)
+            )
+            core.move(
+                published=published,
+                epoch=uuid.uuid4().hex[:8] if anew or not was.epoch else was.epoch,
+            )
+        now = core.position
+        if (now.offsets, now.topic_ids, now.epoch, now.serial) != (
+            was.offsets,
+            was.topic_ids,
+            was.epoch,
+            was.serial,
+        ):
+            core.save()
+    if learner:
+        stream.start(Output(now.offsets, str(now.serial)))
+        return
+    letters = [DeadLetter(name, at, *stream.fetch(name, at), why) for name, at, why in now.letters]
+    output, rows = unpublished(core, letters)
+    stream.start(output)
+    core.move(published=rows, before={}, letters=[])
+
+
+def unpublished(core: Core, letters: Sequence[DeadLetter]) -> tuple[Output, int]:
+    """The next decisions that Kafka lacks, and how many rows it will have with them."""
+    with core.held() as engine:
+        position, ledger = core.position, engine.learner.ledger
+        first = position.published or 0
+        stop = min(ledger.rows.stop, first + _PUBLISHED_AT_ONCE)
+        read = ledger.decisions(first, stop)
+    return Output(position.offsets, f"{position.epoch}:{stop}", letters, read()), stop
+
+
+def _published(stream: Stream, position: Position) -> int:
+    epoch, _, rows = stream.mark.partition(":")
+    return int(rows) if epoch == position.epoch and rows.isdecimal() else 0
 
 
 def resume(
@@ -76,7 +166,7 @@ def resume(
         if moved:
             batches -= not moved <= committed.items()
         else:
-            batches -= positions[-1].serial not in (None, stream.serial)
+            batches -= positions[-1].serial is not None and str(positions[-1].serial) != stream.mark
     position, topic_ids = positions[batches], stream.topic_ids
 
     recreated = [t for t, known in position.topic_ids.items() if topic_ids.get(t, known) != known]

@@ -10,10 +10,10 @@ import pyarrow.compute as pc
 
 from streamfraud.engine.learner import Learner
 from streamfraud.engine.scorer import Scorer
-from streamfraud.events import DECLINE, Outcomes, Rows, Step
+from streamfraud.events import DECLINE, Outcomes, Step
 from streamfraud.features.layout import Layout
 from streamfraud.ledger.segments import SegmentStore
-from streamfraud.ledger.served import actions_of, completed
+from streamfraud.ledger.served import Decisions, Served
 from streamfraud.scoring.model import Model
 from streamfraud.settings import Settings
 
@@ -25,19 +25,25 @@ class Engine:
         self.settings = settings
         self.scorer, self.learner = Scorer(settings), Learner(settings, store)
 
-    def step(self, step: Step, served: pa.Table | None = None) -> pa.Table:
-        """Decide on a batch. Recovery passes what was `served`, so that the ledger holds that."""
+    def step(self, step: Step) -> pa.Table:
+        """Decide on a batch, and have the monitors see it at once."""
+        served = self.take(step)
+        self.learner.watch()
+        return served.table
+
+    def take(self, step: Step, served: Decisions | None = None) -> Decisions:
+        """Recovery passes what was `served`, so that the ledger holds that."""
         declines = self.scorer.playbook.settings.declines
         if served is not None:
-            served = completed(served)
-            declines = bool(np.any(actions_of(served) == DECLINE))
-        pieces = self._pieces(step) if declines else [step]
-        results = [(self._take(piece, served), self.outcomes) for piece in pieces]
-        if len(results) == 1:
-            return results[0][0]
-        fields = zip(*(vars(outcomes).values() for _, outcomes in results), strict=True)
+            declines = bool(np.any(served.lines["action"] == DECLINE))
+        if len(pieces := self._pieces(step) if declines else [step]) == 1:
+            return self._take(pieces[0], served)
+        parts, outcomes = zip(
+            *((self._take(p, served), self.outcomes) for p in pieces), strict=True
+        )
+        fields = zip(*(vars(own).values() for own in outcomes), strict=True)
         self.outcomes = Outcomes(*map(np.concatenate, fields))
-        return pa.concat_tables(table for table, _ in results).combine_chunks()
+        return Served.join(parts) if served is None else served
 
     def _pieces(self, step: Step) -> list[Step]:
         """Cut a step so that nothing comes of a row before it is known whether it was declined."""
@@ -57,33 +63,29 @@ class Engine:
         rest = transactions.take(np.arange(first, len(due))) if first else transactions
         return [*pieces, replace(step, transactions=rest, labels=labels)]
 
-    def _take(self, step: Step, served: pa.Table | None) -> pa.Table:
+    def _take(self, step: Step, served: Decisions | None) -> Decisions:
         batch, changes = self.learner.admit(step)
         transactions, self.outcomes = batch.transactions, batch.outcomes
         if served is None:
-            rows = self.scorer.features(batch)
-            served = self.scorer.decide(transactions, batch.clock, rows)
-            kept = self.learner.ledger.take_playbooks(served)
+            served = self.scorer.decide(transactions, batch.clock, self.scorer.features(batch))
         else:
-            kept = self.learner.ledger.take_playbooks(served)
             if len(served) > len(transactions):  # A piece, or a repeat that workers did not catch.
-                own = pc.index_in(transactions.id, served["id"].combine_chunks())
-                served, kept = served.take(own), kept.take(own)
-            if step.remote:
-                rows = Rows.from_struct(served["features"])
-            else:
-                rows = self.scorer.features(batch)
+                served = served.take(pc.index_in(transactions.id, served.id).to_numpy())
+            if not step.remote:
+                self.scorer.features(batch)
                 self.scorer.recall(batch, served)
-        self.learner.record(batch, changes, kept, rows.numbers, self.scorer.champion)
+        self.learner.record(batch, changes, served, self.scorer.champion)
         return served
 
     def promote(self, model: Model) -> None:
+        self.learner.watch()
         self.scorer.champion = model
         self.learner.drift.champion_changed()
 
     def under(self, settings: Settings) -> "Engine":
         """An engine that goes on from this one with other settings. This one is spent."""
         ledger = self.learner.ledger
+        self.learner.watch()
         ledger.seal(early=Layout(settings).names != Layout(self.settings).names)
         engine = Engine(settings, ledger.store)
         engine.restore(self.state())
@@ -96,8 +98,8 @@ class Engine:
         self.learner.counts.clear()
         return counts
 
-    def state(self) -> dict[str, Any]:
-        return {"scorer": self.scorer.state(), "learner": self.learner.state()}
+    def state(self, frozen: bool = False) -> dict[str, Any]:
+        return {"scorer": self.scorer.state(frozen), "learner": self.learner.state()}
 
     def restore(self, state: dict[str, Any]) -> None:
         self.scorer.restore(state["scorer"])

@@ -2,10 +2,9 @@
 
 from collections import Counter
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
 from streamfraud.events import UNKNOWN, Step
 from streamfraud.features.layout import Layout
@@ -14,7 +13,7 @@ from streamfraud.ledger.joining import Changes, Joiner
 from streamfraud.ledger.ledger import Ledger
 from streamfraud.ledger.outcomes import is_reported_fraud
 from streamfraud.ledger.segments import SegmentStore
-from streamfraud.ledger.served import actions_of, count_decisions
+from streamfraud.ledger.served import Decisions, count_decisions
 from streamfraud.monitoring.drift import DriftLog
 from streamfraud.monitoring.early import EarlyQuality, Estimate
 from streamfraud.monitoring.feed import FeedMonitor
@@ -23,6 +22,7 @@ from streamfraud.monitoring.inputs import Expectation, InputMonitor
 from streamfraud.monitoring.quality import Quality
 from streamfraud.primitives.compiled import Array
 from streamfraud.primitives.durations import HOUR, NEVER, spell_time
+from streamfraud.primitives.records import joined
 from streamfraud.scoring.model import Model
 from streamfraud.settings import Settings
 from streamfraud.training.delays import DelayCurve
@@ -36,7 +36,16 @@ SHORT_MATURITY = "short maturity"
 OBSTACLES = (LABEL_FEED, FEW_FRAUDS, SHORT_MATURITY, INCOMPLETE, AHEAD, MISSING, ALERT_RATE)
 
 _LATELY = HOUR
+_UNWATCHED = 256  # Steps.
 _LATE, _REPORTS = 0.1, 50  # The share that maturity may cut off, once there are so many.
+
+
+class _Recorded(NamedTuple):
+    rows: Array
+    lines: Array
+    numbers: Array
+    clock: Array
+    changes: list[Changes]
 
 
 class Learner:
@@ -50,54 +59,63 @@ class Learner:
         self.inputs, self.fields = InputMonitor(settings, layout), FieldMonitor(settings, layout)
         self.feed, self.early = FeedMonitor(settings), EarlyQuality(settings)
         self._checked, self._ahead = NEVER, NEVER
+        self._unwatched: list[_Recorded] = []
+        self._model: Model | None = None
 
     def admit(self, step: Step) -> tuple[Batch, Changes]:
         """Drop repeated ids, and work out which outcomes fall between the other transactions."""
-        transactions, new = step.transactions, self.ledger.is_new(step.transactions)
+        transactions, new = step.transactions, self.ledger.earlier(step.transactions) < 0
         if not new.all():
             transactions = transactions.take(np.flatnonzero(new))
         self.counts["duplicates"] += len(new) - len(transactions)
         start, self.watermark = self.watermark, max(self.watermark, step.watermark)
         frontiers = self.ledger.admit(transactions)
-        self.feed.reports.add_transactions(frontiers)
         clock = frontiers.clip(start, self.watermark)
         step = Step(transactions, self.watermark, step.labels, step.caught_up)
         outcomes, changes = self.joiner.join(step, clock, start)
         return Batch(transactions, clock, outcomes, start), changes
 
     def record(
-        self,
-        batch: Batch,
-        changes: Changes,
-        served: pa.Table,
-        numbers: Array,
-        model: Model | None,
+        self, batch: Batch, changes: Changes, served: Decisions, model: Model | None
     ) -> None:
-        rows = self.ledger.record(served, actions := actions_of(served))
-        self.counts.update(count_decisions(served, actions))
-        self.early.add(batch.transactions.time, alerts := rows["alert"])
-        self.feed.reports.add_scores(rows)
-        if len(changes.position):
-            self._follow_labels(changes)
+        rows, changed = self.ledger.record(served, batch.transactions), [changes]
+        self.counts.update(count_decisions(served))
         if len(declined := np.flatnonzero(rows["declined"])):
-            self._follow_labels(self.joiner.void(declined + self.ledger.rows.stop - len(rows)))
+            changed.append(self.joiner.void(declined + self.ledger.rows.stop - len(rows)))
+        self._model = model
+        self._unwatched.append(
+            _Recorded(rows, served.lines, served.rows.numbers, batch.clock, changed)
+        )
+        if len(self._unwatched) >= _UNWATCHED:
+            self.watch()
+
+    def watch(self) -> None:
+        """Show the monitors what has been recorded. They take many steps as quickly as one."""
+        if not self._unwatched:
+            return
+        parts, self._unwatched = list(zip(*self._unwatched, strict=True)), []
+        rows, lines, numbers, clock = *map(joined, parts[:2]), *map(np.concatenate, parts[2:4])
+        self.feed.reports.add_transactions(rows["frontier"])
+        self.feed.reports.add_scores(rows)
+        self.early.add(rows["time"], alerts := rows["alert"])
+        if changed := [vars(c).values() for own in parts[4] for c in own if len(c.position)]:
+            self._follow_labels(Changes(*map(joined, zip(*changed, strict=True))))
         self.quality.forget(self.watermark)
         self.early.forget(self.watermark)
-        self.drift.observe_scores(served["score"].to_numpy(), self.watermark)
-        expected = None
-        if model:
+        self.drift.observe_scores(lines["score"], self.watermark)
+        expected, keys = None, rows["keys"]
+        if model := self._model:
             # Drift is judged at the model's own threshold, whatever the playbook has made of it.
-            card, scores = model.card, served["score"].to_numpy()
+            card = model.card
             at_stake = numbers[:, 0] if card.policy == "cost" else 1
-            alerts = np.where(alerts < 0, alerts, scores * at_stake >= card.threshold)
+            alerts = np.where(alerts < 0, alerts, lines["score"] * at_stake >= card.threshold)
             rate = card.held_out["alert_rate"]
             expected = Expectation(model.reference, rate, card.trained_through)
-        keys = batch.transactions.keys
-        for time, name in self.inputs.observe(numbers, keys, batch.clock, alerts, expected):
+        for time, name in self.inputs.observe(numbers, keys, clock, alerts, expected):
             self.drift.note(time, f"feature {name}")
-        incomplete, incidents = self.fields.observe(numbers, keys, batch.clock, alerts, model)
+        incomplete, incidents = self.fields.observe(numbers, keys, clock, alerts, model)
         self.counts["incomplete transactions"] += incomplete
-        if (ahead := served["time"].cast(pa.int64()).to_numpy() > batch.transactions.time).any():
+        if (ahead := lines["time"] > rows["time"]).any():
             self.counts["transactions ahead"] += int(ahead.sum())
             self._ahead = self.watermark
         for time, signal in incidents + self.feed.advance(self.watermark):
@@ -163,6 +181,7 @@ class Learner:
 
     def due(self, models: Registry) -> Job | None:
         """The training to start now, if any. One that fails is offered again at the next check."""
+        self.watch()
         now, tick = self.watermark, self.watermark // check_interval(self._settings)
         if tick == self._checked:
             return None
@@ -183,6 +202,7 @@ class Learner:
         self._checked = NEVER
 
     def state(self) -> dict[str, Any]:
+        self.watch()
         parts = {name: part.state() for name, part in self._parts().items()}
         recounted = {"feed": self.feed.state(), "early": self.early.state()}
         return parts | recounted | {"watermark": self.watermark}

@@ -1,7 +1,7 @@
 """What the two drivers need of the outside. `streamfraud_connectors` provides it."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -12,9 +12,11 @@ from streamfraud.engine.scorer import Scorer
 from streamfraud.errors import UserError
 from streamfraud.events import Outcomes, Step
 from streamfraud.ledger.ledger import Ledger
+from streamfraud.ledger.served import Decisions
 from streamfraud.primitives.compiled import Array
 from streamfraud.scoring.model import Model
 from streamfraud.scoring.playbook import Playbook
+from streamfraud.settings import Settings
 from streamfraud.training.job import Job
 
 Offsets = dict[str, int]  # The next offset to read, by "topic/partition".
@@ -24,24 +26,28 @@ Offsets = dict[str, int]  # The next offset to read, by "topic/partition".
 class Position:
     """How far the input has been read, in which incarnation of each topic, and what it held.
 
-    `serial` is the batch's number, where the stream keeps count.
+    The ledger's rows before `published` are known to be on the scores topic. It is `None` where
+    Kafka's commit is the truth: for a fleet's learner, and in a journal of format 1. `epoch` tells
+    this ledger's count from any other's in Kafka. `serial` is the number of a learner's batch.
+
+    Until Kafka confirms the last batch read from it, `before` has the offsets that it moved, and
+    `letters` the partition, offset and reason of its dead letters.
     """
 
     offsets: Offsets = field(default_factory=dict)
     topic_ids: dict[str, str] = field(default_factory=dict)
     totals: dict[str, int] = field(default_factory=dict)
     serial: int | None = None
+    published: int | None = None
+    epoch: str = ""
+    before: Offsets = field(default_factory=dict)
+    letters: list[tuple[str, int, str]] = field(default_factory=list)
 
 
 class Store(Protocol):
     """A checkpoint, and the journal of the batches since."""
 
-    @property
-    def wants_checkpoint(self) -> bool: ...
-
-    @property
-    def is_writing(self) -> bool:
-        """Whether a checkpoint is under way. Another would wait for it."""
+    def wants_checkpoint(self, engine: Engine) -> bool: ...
 
     def positions(self) -> list[Position]:
         """The checkpoint's, then the one after each journalled batch."""
@@ -49,12 +55,13 @@ class Store(Protocol):
     def recover(self, batches: int) -> Engine:
         """Load the checkpoint, replay this many batches in silence, and drop the rest."""
 
-    def journal(self, step: Step, served: pa.Table, position: Position) -> None: ...
+    def journal(self, step: Step, served: Decisions, position: Position, inline: bool) -> None:
+        """An `inline` batch came by HTTP."""
 
     def checkpoint(self, engine: Engine, position: Position) -> None: ...
 
     def start_checkpoint(self, engine: Engine, position: Position) -> None:
-        """Copy the state, and write it while the engine goes on. A later call raises a failure."""
+        """Write the state as it is now, while the engine goes on. A later call raises a failure."""
 
     def await_checkpoint(self) -> None: ...
 
@@ -80,6 +87,17 @@ class Delivery:
     served: pa.Table | None = None
 
 
+@dataclass(frozen=True)
+class Output:
+    """One transaction's worth. The `mark` goes with the offsets, and says how far this is."""
+
+    offsets: Offsets
+    mark: str
+    letters: Sequence[DeadLetter] = ()
+    decisions: pa.Table | None = None
+    outcomes: Outcomes | None = None
+
+
 class StreamError(Exception):
     """The broker is away, or a transaction's fate is unknown. Reconnect and recover."""
 
@@ -95,15 +113,14 @@ class DeniedError(UserError):
 class Stream(Protocol):
     """One connection. After a `StreamError` it is good only for closing.
 
-    `obstacles` says, by cause, why records wait. `serial` counts the commits of a stream that has
-    output even for a batch that moves no offset.
+    `obstacles` says, by cause, why records wait. `mark` is that of the last commit.
     """
 
     topic_ids: dict[str, str]
     lag: dict[str, int]
     reachable: bool
     obstacles: Mapping[str, str] = {}
-    serial: int | None = None
+    mark: str = ""
 
     def committed(self) -> Offsets: ...
 
@@ -113,12 +130,18 @@ class Stream(Protocol):
     def fence(self) -> Offsets:
         """Shut out every earlier daemon, settle any open transaction, and say what is committed."""
 
-    def start(self, offsets: Offsets) -> None:
-        """Commit these offsets under this daemon's name, and read on from them."""
+    def start(self, output: Output) -> None:
+        """Commit this under this daemon's name, and read on from its offsets."""
 
-    def read(self, watermark: int, waiting_labels: int) -> Delivery | None: ...
+    def rewind(self, settings: Settings) -> None:
+        """Read again from the last commit, for these settings' rules."""
 
-    def commit(self, delivery: Delivery, decisions: pa.Table, outcomes: Outcomes) -> None:
+    def fetch(self, origin: str, offset: int) -> tuple[bytes | None, bytes]:
+        """A record's key and value, or nothing if it is gone."""
+
+    def read(self, watermark: int, waiting_labels: int, most: int) -> Delivery | None: ...
+
+    def commit(self, output: Output) -> None:
         """Write the outputs, the dead letters and the offsets, all or none.
 
         A single daemon puts out the decisions. A fleet's learner puts out the outcomes.

@@ -5,14 +5,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
-from streamfraud.events import REASON, REVIEW, TIME, Rows, Transactions
+from streamfraud.events import APPROVE, REVIEW, Rows, Transactions
 from streamfraud.features.layout import Layout
 from streamfraud.features.stages import Batch, history_stages
 from streamfraud.intake.deriving import BAD_VALUES
 from streamfraud.intake.intake import RULES
-from streamfraud.ledger.served import SERVED, TEXT, actions_of
+from streamfraud.ledger.served import Decisions, Served
 from streamfraud.primitives.compiled import Array
 from streamfraud.primitives.durations import DAY, HOUR
 from streamfraud.scoring.model import Model
@@ -36,30 +35,27 @@ class Scorer:
 
     def rows(self, transactions: Transactions, histories: list[Array]) -> Rows:
         columns = [transactions.numbers, self._calendar(transactions.own_time), *histories]
-        return Rows(np.ascontiguousarray(np.hstack(columns)), transactions.nominals, self._names)
-
-    def decide(self, transactions: Transactions, clock: Array, rows: Rows) -> pa.Table:
-        """The decisions, with all that each was made on."""
-        count, champion, playbook = len(rows), self.champion, self.playbook
-        scores = champion.score(rows) if champion else np.full(count, np.nan)
-        case = Case(transactions.facts, rows, clock, scores, champion.card if champion else None)
-        columns = playbook.decide(case, playbook.match(case, self.lists), self._pace)
-        columns |= {"id": transactions.id, "time": pa.array(transactions.own_time, TIME)}
-        if champion:
-            reasons = champion.reasons(rows, columns["alert"], playbook.settings.alerts.reasons)
-            columns |= {"score": scores, "model": np.full(count, champion.card.id)}
-        else:
-            reasons = pa.ListArray.from_arrays(np.zeros(count + 1, np.int32), pa.array([], REASON))
-            columns |= {"score": pa.nulls(count), "model": pa.nulls(count)}
-        served = pa.table(columns | {"reasons": reasons}, schema=SERVED)
-        text = pa.chunked_array(
-            [[playbook.text][:count], pa.nulls(max(count - 1, 0), pa.string())], pa.string()
+        return Rows(
+            np.ascontiguousarray(np.concatenate(columns, axis=1)),
+            transactions.nominals,
+            self._names,
         )
-        return served.append_column("features", rows.to_struct()).append_column(TEXT, text)
 
-    def recall(self, batch: Batch, served: pa.Table) -> None:
+    def decide(self, transactions: Transactions, clock: Array, rows: Rows) -> Served:
+        """The decisions, with all that each was made on."""
+        champion, playbook, reasons = self.champion, self.playbook, None
+        scores = champion.score(rows) if champion else np.full(len(rows), np.nan)
+        case = Case(transactions.facts, rows, clock, scores, champion.card if champion else None)
+        hits = playbook.match(case, self.lists)
+        lines = playbook.decide(case, hits, self._pace)
+        lines["time"] = transactions.own_time
+        if champion and (alerts := lines["action"] != APPROVE).any():
+            reasons = champion.reasons(rows, alerts, playbook.settings.alerts.reasons)
+        return Served(transactions.id, lines, reasons, hits.T, playbook.names, playbook.text, rows)
+
+    def recall(self, batch: Batch, served: Decisions) -> None:
         if self.champion:
-            reviewed = actions_of(served) == REVIEW
+            reviewed = served.lines["action"] == REVIEW
             self.playbook.recall(self.champion.card, reviewed, batch.clock, self._pace)
 
     def take_counts(self) -> Counter[str]:
@@ -67,9 +63,9 @@ class Scorer:
         counts["keys evicted"] = sum(table.take_evicted() for table in self.tables.values())
         return counts
 
-    def state(self) -> dict[str, Any]:
-        tables = {name: table.state() for name, table in self.tables.items()}
-        return {"tables": tables, "pace": vars(self._pace)}
+    def state(self, frozen: bool = False) -> dict[str, Any]:
+        tables = {name: table.state(frozen) for name, table in self.tables.items()}
+        return {"tables": tables, "pace": dict(vars(self._pace))}
 
     def restore(self, state: dict[str, Any]) -> None:
         for name, table in self.tables.items():

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -27,6 +28,7 @@ class Batch:
     outcomes: Outcomes
     watermark_before: int
 
+    @cached_property
     def outcome_lines(self) -> Array:
         columns = {name: getattr(self.outcomes, name) for name in rolling.OUTCOME.names or ()}
         return records(rolling.OUTCOME, len(self.outcomes.time), **columns)
@@ -99,7 +101,7 @@ class EntityStage:
             transactions.numbers[:, 0].copy() if self._priced else np.full(rows, np.nan, "f4"),
             slots[rows:],
             batch.outcomes.before,
-            batch.outcome_lines(),
+            batch.outcome_lines,
             out,
         )
         for left, (at, table) in enumerate(self._numbers.items(), -len(self._numbers)):
@@ -169,9 +171,9 @@ class NominalStage:
     def roll(self, batch: Batch) -> Array:
         transactions, rows = batch.transactions, len(batch.transactions)
         keys = np.concatenate([transactions.keys, batch.outcomes.keys])[:, self._first :]
-        keys, lines = np.insert(keys, 0, 1, axis=1), batch.outcome_lines()
+        keys, lines = [np.ones(len(keys), np.uint64), *keys.T], batch.outcome_lines
         sums = np.full((len(self.tables), rows, 3), np.nan)
-        for table, column, out in zip(self.tables.values(), keys.T, sums, strict=True):
+        for table, column, out in zip(self.tables.values(), keys, sums, strict=True):
             slots = table.slots(column, batch.watermark_before)
             rolling.roll_values(
                 table["counts"],

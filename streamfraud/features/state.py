@@ -8,6 +8,7 @@ import numpy as np
 from streamfraud.features.rolling import MARKS, TOUCHED
 from streamfraud.primitives.compiled import Array
 from streamfraud.primitives.durations import NEVER
+from streamfraud.primitives.frozen import Frozen
 from streamfraud.primitives.keys import KeyIndex
 from streamfraud.primitives.records import Column, Columns, carry_over
 
@@ -21,7 +22,7 @@ class KeyedState:
     def __init__(self, marks: int, expiry: int, limit: int, **columns: Column) -> None:
         self._columns = {"marks": Column("i8", [MARKS[:marks]], NEVER), **columns}
         self._lines = {name: column.empty(0) for name, column in self._columns.items()}
-        self._evicted = 0
+        self._evicted, self._frozen = 0, list[Frozen]()
         self._index, self._expiry, self._limit = KeyIndex(), expiry, limit
 
     def __len__(self) -> int:
@@ -36,33 +37,45 @@ class KeyedState:
 
     def slots(self, keys: Array, watermark: int) -> Array:
         """The line of each key, valid until the next call. Unknown keys get a fresh one."""
-        wanted = len(self) + int((self._index.find(keys) < 0).sum())
-        if wanted > min(len(self.marks), self._limit):
+        room = min(len(self.marks), self._limit) - len(self)
+        if len(keys) > room and np.count_nonzero(self._index.find(keys) < 0) > room:
             self._make_room(keys, watermark)
-        return self._index.add(keys)
+        slots = self._index.add(keys)
+        if self._frozen:
+            self._frozen = [lines for lines in self._frozen if not lines.is_read]
+            for lines in self._frozen:
+                lines.keep(slots)
+        return slots
+
+    def reserve(self) -> None:
+        """Make room now, so that the next new key need not wait for a copy of the table."""
+        if len(self) == len(self.marks) < self._limit:
+            self._make_room(np.zeros(1024, np.uint64), NEVER)
 
     def take_evicted(self) -> int:
         evicted, self._evicted = self._evicted, 0
         return evicted
 
-    def state(self) -> dict[str, Any]:
-        lines = {"keys": self._index.keys} | self._lines
-        return {
-            "columns": msgspec.to_builtins(self._columns),
-            "lines": {name: values[: len(self)] for name, values in lines.items()},
-        }
+    def state(self, frozen: bool = False) -> dict[str, Any]:
+        """If `frozen`, it stays as it is now until it has been read."""
+        lines: dict[str, Any] = {name: values[: len(self)] for name, values in self._lines.items()}
+        if frozen:
+            lines = {name: Frozen(values) for name, values in lines.items()}
+            self._frozen = list(lines.values())
+        keys = {"keys": self._index.keys[: len(self)]}  # These are only ever added to.
+        return {"columns": msgspec.to_builtins(self._columns), "lines": keys | lines}
 
     def restore(self, state: dict[str, Any]) -> None:
         keys, stored = state["lines"]["keys"], msgspec.convert(state["columns"], Columns)
         self._fill(keys, carry_over(state["lines"], len(keys), stored, self._columns))
 
     def _fill(self, keys: Array, lines: dict[str, Array]) -> None:
-        self._lines, self._index = lines, KeyIndex()
+        self._lines, self._index, self._frozen = lines, KeyIndex(), []
         self._index.add(keys)
 
     def _make_room(self, keys: Array, watermark: int) -> None:
         touched = self.marks[: len(self), TOUCHED]
-        alive = np.flatnonzero(touched >= watermark - self._expiry)
+        alive = np.flatnonzero(touched >= max(watermark - self._expiry, NEVER))
         incoming = len(np.unique(keys[(keys != 0) & ~np.isin(self._index.find(keys), alive)]))
         if len(alive) + incoming > self._limit:
             # Evicting an eighth at once spreads the cost of the copy over many new keys.
@@ -85,8 +98,8 @@ class PairState(KeyedState):
         self._present = partners
         self._salt([])
 
-    def state(self) -> dict[str, Any]:
-        return super().state() | {"partners": self._ever}
+    def state(self, frozen: bool = False) -> dict[str, Any]:
+        return super().state(frozen) | {"partners": self._ever}
 
     def restore(self, state: dict[str, Any]) -> None:
         super().restore(state)

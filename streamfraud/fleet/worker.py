@@ -11,7 +11,7 @@ from streamfraud.events import Transactions
 from streamfraud.fleet.batches import Post, StageBatch, scored_records
 from streamfraud.fleet.shard import Shard
 from streamfraud.fleet.stages import stages
-from streamfraud.ledger.served import actions_of, count_decisions
+from streamfraud.ledger.served import count_decisions, for_the_learner
 from streamfraud.primitives.compiled import Array
 from streamfraud.primitives.durations import NEVER
 from streamfraud.scoring.model import Model
@@ -64,6 +64,8 @@ class Worker:
         transactions, turn.produced_ms = batch.transactions, batch.produced_ms
         clock = transactions.time.clip(self._clock)
         rows, self._clock = self.scorer.rows(transactions, [batch.histories]), int(clock[-1])
-        turn.decisions = served = self.scorer.decide(transactions, clock, rows)
-        turn.scored = scored_records(transactions, served)
-        turn.counts += count_decisions(served, actions_of(served)) + self.scorer.take_counts()
+        served = self.scorer.decide(transactions, clock, rows)
+        turn.decisions = served.table
+        turn.scored = scored_records(transactions, for_the_learner(served))
+        turn.counts.update(count_decisions(served))
+        turn.counts += self.scorer.take_counts()

@@ -62,6 +62,7 @@ class Deriver:
             own |= {(n, type) for n, type in term.reads if n == name or n not in self._derived}
         self.reads = own
         self.names = list(dict.fromkeys([n for n in wanted if n in dict(own)] + sorted(dict(own))))
+        self._all = {*self.names, *(name for reads in self.aliased.values() for name, _ in reads)}
 
     def derive(self, raw: pa.Table) -> tuple[Scope, dict[str, Array]]:
         """The batch with those fields, and the rows in which each had a bad value.
@@ -69,8 +70,7 @@ class Deriver:
         A column that the batch lacks is missing.
         """
         columns = dict(zip(raw.column_names, raw.columns, strict=True))
-        lacking = {*self.names, *(name for reads in self.aliased.values() for name, _ in reads)}
-        columns |= {n: pa.chunked_array([pa.nulls(len(raw))]) for n in lacking - columns.keys()}
+        columns |= {n: pa.chunked_array([pa.nulls(len(raw))]) for n in self._all - columns.keys()}
         scope = Scope(len(raw), columns, partial(read_as, self._fields), self._fields.timezone)
         bad: dict[str, Array] = {}
 

@@ -15,7 +15,16 @@ from streamfraud.intake.deriving import BAD, Deriver, given
 from streamfraud.intake.problems import SKIPPED, Problems
 from streamfraud.intake.rules import Rules
 from streamfraud.intake.times import as_times, has_ambiguous_zone
-from streamfraud.intake.values import as_mask, as_numbers, as_text, as_verdicts, is_review, is_text
+from streamfraud.intake.values import (
+    are_plain,
+    as_mask,
+    as_numbers,
+    as_text,
+    as_verdicts,
+    is_review,
+    is_text,
+)
+from streamfraud.primitives.columns import in_one, lowered, micros
 from streamfraud.primitives.compiled import Array
 from streamfraud.primitives.durations import DAY, NEVER
 from streamfraud.primitives.hashing import (
@@ -30,6 +39,7 @@ from streamfraud.settings import Settings
 
 LISTS, DRAW, RULES = "$lists", "$draw", "rules"
 
+_FLOAT = pa.float64()
 _EARLIEST = -70 * 365 * DAY  # About 1900.
 _LARGEST = 1e18  # Squares of amounts are summed in float32.
 ROUNDED = r"^\d(\.\d+)?E\+\d\d$"
@@ -52,6 +62,9 @@ class Intake:
         self.inputs = list(dict.fromkeys([*deriver.names, *aliases, *ready]))
         self._computes = bool(fields.derived or fields.aliases or fields.rates or settings.rules)
         self._list_key, self._draw_key = (derive_key(secret, use) for use in (LISTS, DRAW))
+        self._readers = dict.fromkeys(fields.numbers, self.numbers)
+        self._readers |= dict.fromkeys(fields.texts, self._texts)
+        self._hidden, self._entities = fields.hidden, list(fields.entity_fields.values())
         self._spellings = settings.labels.spellings
         self._hash_keys = {field: derive_key(secret, field) for field in fields.texts}
         cases: list[Callable[[str], str]] = [str, str.lower, str.upper, str.title]
@@ -78,9 +91,8 @@ class Intake:
         time = self.times(raw[fields.time], fields.time, now, problems)
         problems.note(time == NEVER, f"{fields.time} is missing")
         columns = {self.id: self._ids(raw[self.id], self.id, problems)}
-        columns[fields.time] = pa.array(time, TIME)
-        for field in [*fields.numbers, *fields.texts]:
-            read = self.numbers if field in fields.numbers else self._texts
+        columns[fields.time] = pa.array(time).view(TIME)
+        for field, read in self._readers.items():
             own = Problems() if field in fields.derived else problems
             columns[field] = read(raw[field], field, own)
             if own and own is not problems:
@@ -101,7 +113,7 @@ class Intake:
         if self._computes:
             first = np.argmax([*bad.values(), np.ones(scope.rows, bool)], axis=0)
             columns[BAD] = pa.array([*bad, None], pa.string()).take(first)
-        return pa.table(columns)
+        return pa.Table.from_arrays(list(columns.values()), list(columns))
 
     def is_kept(self, name: str) -> bool:
         """Whether a clean table has this field of the record as it came, but for its type."""
@@ -111,15 +123,15 @@ class Intake:
 
     def transactions(self, clean: pa.Table) -> Transactions:
         fields = self._fields
-        columns = {name: clean[name].combine_chunks() for name in self.columns}
+        columns = {name: in_one(clean[name]) for name in self.columns}
         parts = {name: self._entity_part(columns[name], name) for name in self._placeholders}
-        keys = [combine([parts[name] for name in names]) for names in fields.entity_fields.values()]
+        keys = [combine([parts[name] for name in names]) for names in self._entities]
         for name in fields.categorical:
-            if name in fields.hidden:
+            if name in self._hidden:
                 keys.append(hashes := parts[name])
                 columns[name] = pa.array(hashes, mask=hashes == 0).cast(pa.string())
             else:
-                keys.append(hash_text(pc.utf8_lower(columns[name]), self._hash_keys[name]))
+                keys.append(hash_text(lowered(columns[name]), self._hash_keys[name]))
         numbers = [columns[name].to_numpy(zero_copy_only=False) for name in fields.numbers]
         facts = {name: self._fact(clean[name].combine_chunks()) for name in self.rules.facts}
         if self._holdout:
@@ -130,7 +142,7 @@ class Intake:
             facts=facts,
             id=columns[self.id],
             key=hash_ids(columns[self.id]),
-            time=columns[fields.time].cast(pa.int64()).to_numpy().copy(),
+            time=micros(columns[fields.time], NEVER),
             numbers=np.array(numbers, np.float32).reshape(len(numbers), len(clean)).T.copy(),
             nominals=[columns[name] for name in fields.categorical],
             keys=np.array(keys, np.uint64).reshape(len(keys), len(clean)).T.copy(),
@@ -160,7 +172,7 @@ class Intake:
         problems.note(unread, f"{field} is not a number")
         too_large = np.abs(values) > _LARGEST
         problems.note(too_large, f"{field} is beyond ±{_LARGEST:g}")
-        return pa.array(np.where(too_large, np.nan, values))
+        return pa.array(np.where(too_large, np.nan, values), _FLOAT)
 
     def times(self, column: pa.ChunkedArray, field: str, now: int, problems: Problems) -> Array:
         """Microseconds since the epoch, and NEVER where there is no time."""
@@ -183,11 +195,14 @@ class Intake:
 
     def _ids(self, column: pa.ChunkedArray, field: str, problems: Problems) -> pa.Array:
         ids = self._texts(column, field, problems)
-        problems.note(as_mask(ids.is_null()), f"{field} is missing")
+        if ids.null_count:
+            problems.note(as_mask(ids.is_null()), f"{field} is missing")
         return ids
 
     def _texts(self, column: pa.ChunkedArray, field: str, problems: Problems) -> pa.Array:
-        values, limit = as_text(column), self._limits.text_bytes
+        if are_plain(values := in_one(column), limit := self._limits.text_bytes):
+            return values
+        values = as_text(column)
         too_long = pc.binary_length(values).to_numpy(zero_copy_only=False) > limit
         problems.note(too_long, f"{field} is longer than limits.text_bytes ({limit})")
         if is_text(column) and field not in self._fields.categorical:

@@ -11,7 +11,7 @@ class Problems(dict[int, str]):
     """The first thing wrong with each rejected row."""
 
     def note(self, rows: Array, reason: str) -> None:
-        for row in np.flatnonzero(rows).tolist():
+        for row in rows.nonzero()[0].tolist():
             self.setdefault(row, reason)
 
     def spared(self, rows: int) -> Array:

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from streamfraud.events import TIME
 from streamfraud.intake import zones
 from streamfraud.intake.values import as_mask, as_numbers, as_text, is_text
+from streamfraud.primitives.columns import in_one, micros
 from streamfraud.primitives.compiled import Array
 from streamfraud.primitives.durations import DAY, HOUR, NEVER, SECOND
 from streamfraud.settings.schema import Schema
@@ -27,7 +28,7 @@ def as_times(column: pa.ChunkedArray, fields: Schema) -> tuple[Array, Array]:
         with suppress(pa.ArrowInvalid):  # Arrow is far quicker, but reads all rows or none.
             column = column.cast(TIME)
     if column.type == TIME:
-        return np.copy(column.cast(pa.int64()).fill_null(NEVER).to_numpy()), unread
+        return micros(in_one(column), NEVER), unread
     if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
         return _from_moments(pd.DatetimeIndex(column.to_pandas()), fields.timezone), unread
     counts, spelt_out = as_numbers(column)
@@ -47,10 +48,10 @@ def has_ambiguous_zone(column: pa.ChunkedArray) -> Array:
 
 def _from_counts(counts: Array, fields: Schema) -> Array:
     if fields.time_unit == "excel":  # It keeps only milliseconds, and knows no zone.
-        micros = ((counts.clip(0, 1e5) - _EXCEL_EPOCH) * (DAY / 1000)).round() * 1000
-        return _from_moments(pd.to_datetime(micros, unit="us"), fields.timezone)
-    micros = (counts.clip(-1e30, 1e30) * _MICROS[fields.time_unit]).round()
-    return np.where(np.isnan(micros), NEVER, micros.clip(NEVER // 2, -NEVER // 2)).astype("i8")
+        whole = ((counts.clip(0, 1e5) - _EXCEL_EPOCH) * (DAY / 1000)).round() * 1000
+        return _from_moments(pd.to_datetime(whole, unit="us"), fields.timezone)
+    whole = (counts.clip(-1e30, 1e30) * _MICROS[fields.time_unit]).round()
+    return np.where(np.isnan(whole), NEVER, whole.clip(NEVER // 2, -NEVER // 2)).astype("i8")
 
 
 def _from_text(text: pa.Array, fields: Schema) -> Array:

@@ -1,5 +1,6 @@
 """Reads a column as text, numbers or labels, however it was spelt."""
 
+import re
 import unicodedata
 
 import numpy as np
@@ -7,9 +8,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamfraud.events import FRAUD, LEGITIMATE, UNKNOWN
+from streamfraud.primitives.columns import FEW, in_one
 from streamfraud.primitives.compiled import Array
 
+_FLOAT = pa.float64()
 _NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
+_PLAIN = re.compile(r"(?!.*(\.0|E\+\d\d)$)[!-~]([ -~]*[!-~])?").fullmatch
 _GAPS = pa.array(["", "na", "n/a", "#n/a", "nan", "null", "none", "?"])
 # How exports spell what JSON has a word for. NA is not among them: it is also Namibia.
 _LITERALS = {
@@ -27,7 +31,9 @@ _SPELLINGS = {
 
 def as_text(column: pa.ChunkedArray) -> pa.Array:
     """5411, 5411.0 and " 5411" are one value, and an empty text is a missing one."""
-    values = column.combine_chunks()
+    values = in_one(column)
+    if are_plain(values):
+        return values
     if pa.types.is_floating(values.type):  # Arrow would write a long whole number with an exponent.
         values = pc.if_else(pc.is_nan(values), None, values.cast(pa.float64()))
         whole = pc.and_(pc.equal(pc.floor(values), values), pc.less(pc.abs(values), 2.0**63))
@@ -41,6 +47,18 @@ def as_text(column: pa.ChunkedArray) -> pa.Array:
     if (literal := pc.index_in(text, _SPELT)).null_count < len(text):
         text = pc.if_else(literal.is_valid(), _MEANT.take(literal), text)
     return text
+
+
+def are_plain(values: pa.Array, most_bytes: int = 2**31) -> bool:
+    """Whether these are a few texts that need no work. Each call to Arrow costs far more."""
+    return (
+        len(values) <= FEW
+        and isinstance(values, pa.StringArray)
+        and all(
+            text is None or (len(text) <= most_bytes and text not in _LITERALS and _PLAIN(text))
+            for text in values.to_pylist()
+        )
+    )
 
 
 def is_text(column: pa.ChunkedArray) -> bool:
@@ -71,7 +89,9 @@ def as_numbers(column: pa.ChunkedArray) -> tuple[Array, Array]:
         )
         is_number = pc.match_substring_regex(text, _NUMBER)
         unread, column = ~as_mask(is_number) & ~_is_gap(text), pc.if_else(is_number, text, None)
-    return column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False), unread
+    return (column if column.type == _FLOAT else column.cast(_FLOAT, safe=False)).to_numpy(
+        zero_copy_only=False
+    ), unread
 
 
 def _is_gap(lowered: pa.Array) -> Array:

@@ -58,15 +58,15 @@ class Index:
 
     def find(self, keys: Array, runs: list[Run]) -> Array:
         """The position of each key's newest record in these runs, or -1."""
-        positions, rows = np.full(len(keys), -1), np.argsort(keys)
+        positions, rows = np.full(len(keys), -1), keys.argsort()
         for run in reversed(runs):
             if not len(rows):
                 break
             if keys[rows[0]] <= run.greatest_key and keys[rows[-1]] >= run.least_key:
                 ordered, places = self._read(run)
-                at = np.searchsorted(ordered, keys[rows], side="right") - 1
-                found = ordered[at] == keys[rows]
-                positions[rows[found]], rows = places[at[found]], rows[~found]
+                at = ordered.searchsorted(wanted := keys[rows], "right") - 1
+                if np.count_nonzero(found := ordered[at] == wanted):
+                    positions[rows[found]], rows = places[at[found]], rows[~found]
         return positions
 
     def forget_before(self, position: int) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 
 from streamfraud.events import LABEL, UNKNOWN, VOID, Outcomes, Step
 from streamfraud.ledger.ledger import Ledger
-from streamfraud.ledger.outcomes import EVENT, MATURES, follow
+from streamfraud.ledger.outcomes import EVENT, MATURES, STATE, follow
 from streamfraud.primitives.compiled import Array
 from streamfraud.primitives.durations import DAY, NEVER
 from streamfraud.primitives.keys import KeyIndex
@@ -41,6 +41,11 @@ class Joiner:
         self._settings, self._ledger, self._counts = settings, ledger, counts
         self._early, self._orphans = np.empty(0, _WAITING), np.empty(0, _WAITING)
         self._newest = NEVER
+        none, states, keys = np.empty(0, np.int64), np.empty(0, STATE), ledger.rows.tail["keys"][:0]
+        self._nothing = (
+            Outcomes(none, none, none, keys, none, none, none),
+            Changes(none, states, states),
+        )
 
     @property
     def waiting(self) -> int:
@@ -52,6 +57,8 @@ class Joiner:
         labels, labelled = self._match(step, start)
         mature_before = ledger.mature
         position = np.concatenate([labelled, ledger.advance(step.watermark)])
+        if not len(position):
+            return self._nothing
         rows, stored = ledger.rows.take(position), ledger.state_of(position)
         matures, ripe = rows["frontier"] + maturity, slice(len(labels), None)
         due = np.concatenate([labels["due"], matures[ripe]]).clip(start)
@@ -71,8 +78,11 @@ class Joiner:
         stored["since"] = np.where(stored["label"] == UNKNOWN, matures, stored["since"])
         stored["mature"], events = position < mature_before, events[order]
         was, now, accepted = follow(events, stored[order], self._settings.labels.presumed)
-        ledger.label(events["position"][accepted], now[accepted])
-        self._counts.update({"labels joined": len(labels), "verdicts": int(labels["review"].sum())})
+        if len(labels):
+            ledger.label(events["position"][accepted], now[accepted])
+            self._counts.update(
+                {"labels joined": len(labels), "verdicts": int(labels["review"].sum())}
+            )
 
         changed = was["outcome"] != now["outcome"]
         at = order[changed]
@@ -97,6 +107,10 @@ class Joiner:
         self._ledger.label(positions, now)
         return Changes(positions, was, now)
 
+    def awaits(self, keys: Array) -> Array:
+        """Whether each has a label that is dated later than the stream has come."""
+        return np.isin(keys, self._early["key"])
+
     def first_due(self, step: Step) -> Array:
         """When the first label of each of these transactions applies. A void one is no matter."""
         labels = np.concatenate(
@@ -120,6 +134,10 @@ class Joiner:
         if len(step.labels):
             early = np.concatenate([self._early, self._arrivals(step.labels, start)])
             self._early = early[np.argsort(early["due"], stable=True)]
+        if not len(self._orphans) and (
+            not len(self._early) or self._early["due"][0] > step.watermark
+        ):
+            return self._orphans, self._nothing[0].before
         due, self._early = np.split(self._early, [bisect_right(self._early["due"], step.watermark)])
         arrived = KeyIndex()
         arrived.add(step.transactions.key)

@@ -1,17 +1,17 @@
 """Rows as served, in arrival order, and the labels given to them."""
 
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from streamfraud.events import APPROVE, DECLINE, REVIEW, UNKNOWN, Transactions
+from streamfraud.events import APPROVE, DECISION, DECLINE, REVIEW, UNKNOWN, Transactions
 from streamfraud.ledger.log import Log
 from streamfraud.ledger.outcomes import STATE, outcome
 from streamfraud.ledger.segments import SegmentStore
-from streamfraud.ledger.served import TEXT, completed, playbook_number
+from streamfraud.ledger.served import Decisions, Served, completed, playbook_number
 from streamfraud.primitives.compiled import Array
 from streamfraud.primitives.durations import NEVER
 from streamfraud.primitives.records import Column, conformed, records
@@ -19,6 +19,7 @@ from streamfraud.settings import Settings
 
 UNSCORED = -1
 _SMALL_TABLE = 1024  # Below this many rows, a table's own weight counts, so it takes in the next.
+_FRESH_STEPS = 64
 
 # `key` is the row's position plus 1, and `time` its labels' rank. The rest are as in `STATE`.
 _JOINED = {
@@ -39,6 +40,8 @@ _ROW = {
     "reviewed": Column("?"),
     "flagged": Column("?"),  # By its score, whatever a rule said.
     "chance": Column("f4", blank=1),
+    "amount": Column("f4"),
+    "digest": Column("u4"),
 }
 
 
@@ -56,11 +59,18 @@ class Ledger:
         self.frontier, self.mature = NEVER, 0
         self.store, self.settings = store, settings
         self._served: list[pa.Table] = []
+        self._looked: tuple[Transactions | None, int, Array] = None, 0, np.empty(0)
+        self._fresh: list[Served] = []
         self.playbooks: dict[int, str] = {}
 
-    def is_new(self, transactions: Transactions) -> Array:
-        """Look among recent rows, and among those of the same date, however old."""
-        horizon = self.frontier - self.settings.limits.duplicate_horizon
+    def earlier(self, transactions: Transactions) -> Array:
+        """The position of the row that each repeats, or -1. Past the last, it is one of these.
+
+        It looks among recent rows, and among those of the same date, however old.
+        """
+        horizon, keys = self.frontier - self.settings.limits.duplicate_horizon, transactions.key
+        if self._looked[0] is transactions and self._looked[1] == self.rows.stop:
+            return self._looked[2]
         times = np.sort(transactions.time)
         runs = [
             run
@@ -68,13 +78,17 @@ class Ledger:
             if run.latest >= horizon
             or times.searchsorted(run.earliest) < times.searchsorted(run.latest + 1)
         ]
-        new, found = np.zeros(len(transactions), bool), self.rows.find(transactions.key, runs)
-        new[np.unique(transactions.key, return_index=True)[1]] = True
-        # By the row's own time, since a replay may find the runs merged otherwise.
-        known = np.flatnonzero(found >= 0)
-        time = self.rows.take(found[known])["time"]
-        new[known] &= (time < horizon) & (time != transactions.time[known])
-        return new
+        found = self.rows.find(keys, runs)
+        if len(known := np.flatnonzero(found >= 0)):
+            # By the row's own time, since a replay may find the runs merged otherwise.
+            time = self.rows.take(found[known])["time"]
+            found[known[(time < horizon) & (time != transactions.time[known])]] = -1
+        if len(keys) > 1:
+            _, firsts, same = np.unique(keys, return_index=True, return_inverse=True)
+            again, first = firsts[same] != np.arange(len(keys)), firsts[same]
+            found[again] = np.where(found[first] < 0, self.rows.stop + first, found[first])[again]
+        self._looked = transactions, self.rows.stop, found
+        return found
 
     def admit(self, transactions: Transactions) -> Array:
         """Open a row for each transaction, to be completed by `record`. Returns their frontiers."""
@@ -82,38 +96,72 @@ class Ledger:
         rows["key"], rows["time"] = transactions.key, transactions.time
         rows["keys"], rows["alert"], rows["score"] = transactions.keys, UNSCORED, UNSCORED
         rows["declined"] = False
-        rows["frontier"] = np.maximum.accumulate(transactions.time).clip(self.frontier)
+        rows["frontier"] = np.maximum(np.maximum.accumulate(transactions.time), self.frontier)
         self.frontier = int(rows["frontier"].max(initial=self.frontier))
         self.rows.append(rows)
         return rows["frontier"]
 
-    def take_playbooks(self, served: pa.Table) -> pa.Table:
-        """Keep each playbook once, and give the decisions without it."""
-        if TEXT not in served.column_names:
-            return served
-        for text in served[TEXT].drop_null().to_pylist():
-            self.playbooks[playbook_number(text)] = text
-        return served.drop_columns(TEXT)
-
-    def record(self, served: pa.Table, actions: Array) -> Array:
+    def record(self, served: Decisions, transactions: Transactions) -> Array:
         """Complete the rows last admitted, and return them."""
-        rows = self.rows.tail[len(self.rows.tail) - len(served) :]
-        if len(served):
-            scores = served["score"].to_numpy()
-            rows["alert"] = np.where(unscored := np.isnan(scores), UNSCORED, actions != APPROVE)
-            rows["score"] = np.where(unscored, UNSCORED, scores)
-            rows["declined"], rows["reviewed"] = actions == DECLINE, actions == REVIEW
-            rows["flagged"], rows["chance"] = served["own"].to_numpy(), served["chance"].to_numpy()
-            if self._served and len(self._served[-1]) < _SMALL_TABLE:
-                served = pa.concat_tables([self._served.pop(), served]).combine_chunks()
-            self._served.append(served)
+        rows, lines = self.rows.tail[len(self.rows.tail) - len(served) :], served.lines
+        if not len(served):
+            return rows
+        unscored, actions = np.isnan(lines["score"]), lines["action"]
+        rows["alert"] = np.where(unscored, UNSCORED, actions != APPROVE)
+        rows["score"] = np.where(unscored, UNSCORED, lines["score"])
+        rows["declined"], rows["reviewed"] = actions == DECLINE, actions == REVIEW
+        rows["flagged"], rows["chance"] = lines["own"], lines["chance"]
+        rows["amount"] = served.rows.numbers[:, 0] if self.settings.fields.amount else 1
+        rows["digest"] = transactions.digest
+        for text in served.playbooks:
+            self.playbooks[playbook_number(text)] = text
+        if self._fresh and served.playbooks != self._fresh[0].playbooks:
+            self._tables()
+        if isinstance(served, Served) and len(served) < _SMALL_TABLE:
+            self._fresh.append(served)
+        else:
+            self._tables().append(served.table)
+        if len(self._fresh) >= _FRESH_STEPS:
+            self._tables()
         return rows
+
+    def _tables(self) -> list[pa.Table]:
+        """The tail's decisions."""
+        if self._fresh:
+            table, self._fresh = Served.join(self._fresh).table, []
+            if self._served and len(self._served[-1]) < _SMALL_TABLE:
+                table = pa.concat_tables([self._served.pop(), table]).combine_chunks()
+            self._served.append(table)
+        return self._served
+
+    def decisions(self, start: int, stop: int) -> Callable[[], pa.Table]:
+        """What reads the records that were sent for these rows. It may run beside the engine."""
+        first, parts = self.rows.sealed, []
+        segments = [s for s in self.rows.segments[self.rows.segment_at(start) :] if s.first < stop]
+        for table in self._tables() if stop > first else ():
+            if first < stop and first + len(table) > start:
+                parts.append(table.select(DECISION.names)[max(start - first, 0) : stop - first])
+            first += len(table)
+
+        def read() -> pa.Table:
+            sealed = [
+                completed(self.store.table(f"{s.name}.parquet", DECISION.names)).select(
+                    DECISION.names
+                )[max(start - s.first, 0) : stop - s.first]
+                for s in segments
+            ]
+            return pa.concat_tables([*sealed, *parts] or [DECISION.empty_table()])
+
+        return read
 
     def advance(self, watermark: int) -> Array:
         """The positions of the rows that mature by `watermark`."""
         start, limit = self.mature, watermark - self.settings.labels.maturity
         for first, part in self.rows.parts(start, self.rows.stop):
-            self.mature = max(start, first + bisect_right(part["frontier"], limit))
+            frontiers = part["frontier"]
+            if start >= first and frontiers[start - first] > limit:
+                break
+            self.mature = max(start, first + bisect_right(frontiers, limit))
             if self.mature < first + len(part):
                 break
         return np.arange(start, self.mature)
@@ -128,13 +176,15 @@ class Ledger:
         """What is known of each row. The label of one that has none is UNKNOWN."""
         at = self.labels.find((positions + 1).astype(np.uint64))
         states = records(STATE, len(at), label=UNKNOWN, rank=NEVER, reported=NEVER)
-        found = self.labels.take(at[at >= 0])
-        known = conformed(found, STATE)
-        known["rank"] = found["time"]
-        # Labels stored without a source were all reports.
-        undated = found["reported"] == _JOINED["reported"].blank
-        known["reported"][undated] = found["since"][undated]
-        states[at >= 0], states["mature"] = known, positions < self.mature
+        if len(labelled := (at >= 0).nonzero()[0]):
+            found = self.labels.take(at[labelled])
+            known = conformed(found, STATE)
+            known["rank"] = found["time"]
+            # Labels stored without a source were all reports.
+            undated = found["reported"] == _JOINED["reported"].blank
+            known["reported"][undated] = found["since"][undated]
+            states[labelled] = known
+        states["mature"] = positions < self.mature
         states["outcome"] = outcome(
             states["label"], states["mature"], self.settings.labels.presumed
         )
@@ -145,7 +195,7 @@ class Ledger:
         for segment in self.rows.segments:
             if segment.latest > after:
                 yield segment.first, self.rows.records(segment)
-        if self._served:
+        if len(self.rows.tail):
             yield self.rows.sealed, self.rows.tail
 
     def served(self, position: int) -> tuple[int, pa.Table]:
@@ -153,7 +203,7 @@ class Ledger:
         if position < self.rows.sealed:
             segment = self.rows.segments[self.rows.segment_at(position)]
             return segment.first, completed(self.store.table(f"{segment.name}.parquet"))
-        return self.rows.sealed, pa.concat_tables(self._served)
+        return self.rows.sealed, pa.concat_tables(self._tables())
 
     def features(self, position: int) -> list[str]:
         """The names of those that were served with this row."""
@@ -162,7 +212,7 @@ class Ledger:
                 f"{self.rows.segments[self.rows.segment_at(position)].name}.parquet"
             )
         else:
-            schema = self._served[0].schema
+            schema = self._tables()[0].schema
         return list(schema.field("features").type.names)
 
     @property
@@ -189,7 +239,7 @@ class Ledger:
         return {
             "rows": self.rows.state(),
             "labels": self.labels.state(),
-            "served": [pa.concat_tables(self._served)] if self._served else [],
+            "served": [pa.concat_tables(self._served)] if self._tables() else [],
             "frontier": self.frontier,
             "mature": self.mature,
             "playbooks": list(self.playbooks.items()),

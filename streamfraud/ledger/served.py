@@ -1,15 +1,18 @@
 """A decision as the ledger keeps it: the record that was sent, and all that it was made on."""
 
 from collections import Counter
-from functools import lru_cache
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from hashlib import blake2b
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streamfraud.events import ACTIONS, DECISION, DECLINE, REVIEW
+from streamfraud.events import ACTIONS, APPROVE, DECISION, REASON, TIME, Rows
 from streamfraud.primitives.compiled import Array
+from streamfraud.primitives.records import joined, records
 
 # `own` is the thresholds' action, whatever the rules said. `chance` is that of being let through.
 # `hits` are all the rules that matched, and `playbook` is the number of the settings in force.
@@ -24,10 +27,21 @@ SERVED = pa.schema(
         ("playbook", pa.int64()),
     ]
 )
-# In a batch's first row, until the ledger takes it out: the playbook itself.
+# From a fleet's worker, a batch's first row also has the playbook itself.
 TEXT = "playbook_text"
-HITS, HOLDOUTS = "hits of ", "holdouts"
-TOTALS = {REVIEW: "reviews", DECLINE: "declines"}
+HITS = "hits of "
+# A row's numbers. `model` is 0 for none, and `rule` is past the last for none.
+LINE = np.dtype(
+    [
+        *[(name, "i8") for name in ("time", "model")],
+        *[(name, "f8") for name in ("score", "threshold", "decline_threshold")],
+        ("chance", "f4"),
+        ("rule", "i2"),
+        ("action", "i1"),
+        ("own", "i1"),
+        ("holdout", "?"),
+    ]
+)
 ACTION_NAMES = pa.array(ACTIONS)
 
 
@@ -46,21 +60,127 @@ def completed(served: pa.Table) -> pa.Table:
     same = {"holdout": False, "decline_threshold": np.inf, "chance": 1, "playbook": 0}
     columns |= {name: np.full(count, value) for name, value in same.items()}
     table = pa.table([columns.get(name, pa.nulls(count)) for name in SERVED.names], schema=SERVED)
-    return table.append_column("features", served["features"])
+    return table.append_column("features", columns["features"]) if "features" in columns else table
 
 
 def actions_of(served: pa.Table) -> Array:
     return np.asarray(pc.index_in(served["action"], ACTION_NAMES).to_numpy(), np.int8)
 
 
-def count_decisions(served: pa.Table, actions: Array) -> Counter[str]:
-    _, reviews, declines = np.bincount(actions, minlength=3).tolist()
-    counts = Counter(decisions=len(served), alerts=reviews + declines)
-    counts.update({TOTALS[REVIEW]: reviews, TOTALS[DECLINE]: declines})
-    counts[HOLDOUTS] = served["holdout"].combine_chunks().true_count
-    if len(hits := served["hits"].combine_chunks().flatten()):
-        names, numbers = pc.value_counts(hits).flatten()
-        counts.update(
-            {HITS + n: c for n, c in zip(names.to_pylist(), numbers.to_pylist(), strict=True)}
+@dataclass(frozen=True)
+class Served:
+    """Fresh decisions. A table of one row costs more than the decision, so it is made when needed.
+
+    `hits` has a line for each row, with a place for each of the `rules`.
+    """
+
+    id: pa.Array
+    lines: Array
+    reasons: pa.ListArray | None
+    hits: Array
+    rules: list[str]
+    playbook: str
+    rows: Rows
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    @cached_property
+    def table(self) -> pa.Table:
+        return self.without_features().append_column("features", self.rows.to_struct())
+
+    def without_features(self) -> pa.Table:
+        lines, names = self.lines, pa.array([*self.rules, None], pa.string())
+        bounds = np.append(0, self.hits.sum(axis=1).cumsum()).astype(np.int32)
+        columns = {name: lines[name] for name in LINE.names or ()} | {
+            "id": self.id,
+            "time": pa.array(lines["time"], TIME),
+            "score": pa.array(lines["score"], from_pandas=True),
+            "alert": lines["action"] != APPROVE,
+            "model": pa.array(lines["model"], mask=lines["model"] == 0),
+            "reasons": self._reasons,
+            "action": ACTION_NAMES.take(lines["action"]),
+            "rule": names.take(lines["rule"]),
+            "hits": pa.ListArray.from_arrays(bounds, names.take(np.nonzero(self.hits)[1])),
+            "playbook": np.full(len(lines), playbook_number(self.playbook)),
+        }
+        return pa.table(columns, schema=SERVED)
+
+    @property
+    def playbooks(self) -> list[str]:
+        return [self.playbook]
+
+    def hit_counts(self) -> dict[str, int]:
+        return dict(zip(self.rules, self.hits.sum(axis=0).tolist(), strict=True))
+
+    def take(self, rows: Array) -> "Served":
+        reasons = None if self.reasons is None else self.reasons.take(rows)
+        parts = self.id.take(rows), self.lines[rows], reasons, self.hits[rows]
+        return Served(*parts, self.rules, self.playbook, self.rows.take(rows))
+
+    @classmethod
+    def join(cls, parts: Sequence["Served"]) -> "Served":
+        """They must share their playbook."""
+        if len(parts) == 1:
+            return parts[0]
+        return cls(
+            pa.concat_arrays([part.id for part in parts]),
+            joined([part.lines for part in parts]),
+            pa.concat_arrays([part._reasons for part in parts]),
+            np.concatenate([part.hits for part in parts]),
+            parts[0].rules,
+            parts[0].playbook,
+            Rows.join([part.rows for part in parts]),
         )
-    return counts
+
+    @property
+    def _reasons(self) -> pa.ListArray:
+        return _no_reasons(len(self)) if self.reasons is None else self.reasons
+
+
+class Received:
+    """Decisions that come as a table: from a fleet's workers, or from an earlier release."""
+
+    def __init__(self, table: pa.Table) -> None:
+        self.whole = table = completed(table)
+        has_text = TEXT in table.column_names
+        self.playbooks: list[str] = table[TEXT].drop_null().to_pylist() if has_text else []
+        self.table, self.id = table.drop_columns([TEXT] * has_text), table["id"].combine_chunks()
+        columns = {name: table[name].to_numpy() for name in ("score", "own", "chance", "holdout")}
+        time = table["time"].cast(pa.int64()).to_numpy()
+        self.lines = records(LINE, len(table), time=time, action=actions_of(table), **columns)
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    @property
+    def rows(self) -> Rows:
+        return Rows.from_struct(self.table["features"])
+
+    def hit_counts(self) -> dict[str, int]:
+        return Counter(self.table["hits"].combine_chunks().flatten().to_pylist())
+
+    def take(self, rows: Array) -> "Received":
+        taken = Received(self.table.take(rows))
+        taken.playbooks = self.playbooks
+        return taken
+
+
+Decisions = Served | Received
+
+
+def for_the_learner(served: Served) -> pa.Table:
+    text = pa.array([served.playbook, *[None] * (len(served) - 1)][: len(served)], pa.string())
+    return served.table.append_column(TEXT, text)
+
+
+def count_decisions(served: Decisions) -> dict[str, int]:
+    _, reviews, declines = np.bincount(served.lines["action"], minlength=3).tolist()
+    counts = {"decisions": len(served), "alerts": reviews + declines, "reviews": reviews}
+    counts |= {"declines": declines, "holdouts": int(served.lines["holdout"].sum())}
+    return counts | {HITS + name: count for name, count in served.hit_counts().items() if count}
+
+
+@lru_cache(maxsize=16)
+def _no_reasons(count: int) -> pa.ListArray:
+    return pa.ListArray.from_arrays(np.zeros(count + 1, np.int32), pa.array([], REASON))

@@ -1,6 +1,6 @@
 """Arrays of fixed-size records, whose columns go by name, so that stored ones can gain more."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -43,6 +43,11 @@ def records(dtype: np.dtype[Any], count: int, **columns: Any) -> Array:
     for name, values in columns.items():
         made[name] = values
     return made
+
+
+def joined(parts: Sequence[Array]) -> Array:
+    """Records of one kind. NumPy would work out a common kind anew for each part."""
+    return np.frombuffer(bytearray().join(part.tobytes() for part in parts), parts[0].dtype)
 
 
 def conformed(stored: Array, dtype: np.dtype[Any]) -> Array:

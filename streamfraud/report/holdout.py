@@ -6,15 +6,13 @@ from scipy.special import betaincinv, stdtrit
 from streamfraud.primitives.compiled import Array
 
 _TAIL = 0.025
-_MOST_GAIN = 2
 
 
 def share(fraud: Array, weight: Array, card: Array) -> dict[str, float] | None:
     """The weighted share of fraud, with its 95% interval. `None` with too few cards to tell.
 
     Whole cards are drawn, so the interval is Clopper and Pearson's for as many independent rows as
-    would give the cards' variance, after Korn and Graubard. A rare, heavy card is often absent from
-    a sample, whose variance then looks small: so at most twice the cards' worth of rows count.
+    would give the cards' variance, after Korn and Graubard.
     """
     group = np.unique(card, return_inverse=True)[1]
     weights, frauds = np.bincount(group, weight), np.bincount(group, weight * fraud)
@@ -24,7 +22,7 @@ def share(fraud: Array, weight: Array, card: Array) -> dict[str, float] | None:
     estimate, rows = frauds.sum() / total, total**2 / (weights @ weights)
     variance = np.sum((frauds - estimate * weights) ** 2) / total**2 * cards / (cards - 1)
     if variance > 1e-12:
-        rows = min(estimate * (1 - estimate) / variance, _MOST_GAIN * rows)
+        rows = min(estimate * (1 - estimate) / variance, max(len(fraud), rows))
     rows *= (stdtrit(1e9, _TAIL) / stdtrit(cards - 1, _TAIL)) ** 2
     hits = float(np.clip(estimate, 0, 1)) * rows
     low = betaincinv(hits, rows - hits + 1, _TAIL) if hits > 1e-9 else 0

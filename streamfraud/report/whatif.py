@@ -16,7 +16,7 @@ from streamfraud.events import ACTIONS, DECLINE, Rows
 from streamfraud.features.layout import Layout
 from streamfraud.intake.intake import LISTS
 from streamfraud.ledger.ledger import Ledger
-from streamfraud.ledger.served import SERVED, actions_of
+from streamfraud.ledger.served import Served, actions_of
 from streamfraud.primitives.compiled import Array
 from streamfraud.primitives.durations import spell_time
 from streamfraud.primitives.hashing import fingerprint
@@ -132,8 +132,8 @@ class _Again:
             if rule.when in then:
                 own = pc.list_parent_indices(old).filter(pc.equal(old.flatten(), then[rule.when]))
                 hits[at] = np.isin(np.arange(len(served)), own.to_numpy())
-        columns = self._playbook.decide(case, hits, self._pace)
-        return pa.table({n: columns.get(n, served[n]) for n in SERVED.names}, schema=SERVED)
+        lines, ids = self._playbook.decide(case, hits, self._pace), served["id"].combine_chunks()
+        return Served(ids, lines, None, hits.T, self._playbook.names, "", rows).without_features()
 
     def _prepare(self, at: int) -> None:
         rules, name = self._playbook.rules, self._settings.rules[at].name

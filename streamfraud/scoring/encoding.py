@@ -2,6 +2,7 @@
 
 from collections.abc import Set
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -9,6 +10,7 @@ import pyarrow.compute as pc
 
 from streamfraud.events import Rows
 from streamfraud.features.layout import Layout
+from streamfraud.primitives.columns import FEW, lowered
 from streamfraud.primitives.compiled import Array
 from streamfraud.primitives.durations import DAY
 from streamfraud.trees.binning import MAX_BINS
@@ -49,10 +51,21 @@ class Encoding:
     def nominal(self) -> Array:
         return np.arange(len(self.columns) + len(self.vocabularies)) >= len(self.columns)
 
+    @cached_property
+    def _places(self) -> list[dict[str | None, float]]:
+        return [
+            {None: np.nan} | {v: at for at, v in enumerate(known.to_pylist())}
+            for known in self.vocabularies
+        ]
+
     def matrix(self, rows: Rows) -> Array:
-        X = np.empty((len(rows), len(self.nominal)), np.float32)
+        X = np.empty((len(rows), len(self.columns) + len(self.vocabularies)), np.float32)
         X[:, : len(self.columns)] = rows.numbers.take(self.columns, axis=1)
         for at, (values, known) in enumerate(zip(rows.nominals, self.vocabularies, strict=True)):
+            if len(rows) <= FEW and len(known):
+                places, texts = self._places[at], lowered(values).to_pylist()
+                X[:, len(self.columns) + at] = [places.get(text, len(known)) for text in texts]
+                continue
             codes = pc.index_in(pc.utf8_lower(values), known).fill_null(len(known)).to_numpy()
             missing = values.is_null().to_numpy(zero_copy_only=False)
             X[:, len(self.columns) + at] = np.where(missing | (not len(known)), np.nan, codes)

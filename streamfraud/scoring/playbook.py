@@ -2,11 +2,9 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import msgspec
 import numpy as np
-import pyarrow as pa
 from msgspec.structs import replace
 
 from streamfraud.errors import UserError
@@ -15,8 +13,9 @@ from streamfraud.expressions.terms import Scope
 from streamfraud.features.layout import Layout
 from streamfraud.intake.intake import DRAW
 from streamfraud.intake.rules import SCORE, Rules
-from streamfraud.ledger.served import ACTION_NAMES, playbook_number
+from streamfraud.ledger.served import LINE
 from streamfraud.primitives.compiled import Array
+from streamfraud.primitives.records import records
 from streamfraud.scoring.card import Card
 from streamfraud.scoring.pacing import Pace
 from streamfraud.scoring.policy import Thresholds, break_even
@@ -44,11 +43,10 @@ class Playbook:
     def __init__(self, settings: Settings) -> None:
         self.settings, self.rules, self.share, self.bad = settings, Rules(settings), 1.0, 0
         self.text = msgspec.json.encode(settings.playbook()).decode()
-        self.number, names = playbook_number(self.text), Layout(settings).names
+        self.names, names = [rule.name for rule in settings.rules], Layout(settings).names
         for name, place in self.rules.features.items():
             if name not in names:
                 raise UserError(f"{place}: there is no feature {name!r}; {suggest(name, names)}")
-        self._names = pa.array([*(rule.name for rule in settings.rules), None], pa.string())
         self._actions = np.array([*(ACTIONS.index(rule.action) for rule in settings.rules), -1])
         self._acting = np.array([not rule.shadow for rule in settings.rules], bool)
         self._set: tuple[Card, Thresholds] | None = None
@@ -79,10 +77,12 @@ class Playbook:
         self.bad += int(scope.bad.sum())
         return hits
 
-    def decide(self, case: Case, hits: Array, pace: Pace) -> dict[str, Any]:
-        """The columns of `SERVED` that it has a say in."""
+    def decide(self, case: Case, hits: Array, pace: Pace) -> Array:
+        """Each row's `LINE`, but for its time."""
         count, decline = len(case.scores), self.settings.decline
-        first = np.vstack([hits & self._acting[:, None], np.ones(count, bool)]).argmax(axis=0)
+        first = np.concatenate([hits & self._acting[:, None], np.ones((1, count), bool)]).argmax(
+            axis=0
+        )
         ruled, amounts = self._actions[first], case.rows.numbers[:, 0]
         own, review_at, decline_at = self._judge(case, ruled, pace)
         actions, chance = np.where(ruled < 0, own, ruled), np.ones(count, np.float32)
@@ -93,19 +93,14 @@ class Playbook:
                 able &= amounts <= np.float32(decline.holdout_max_amount)
             holdout = able & (case.facts[DRAW] < decline.holdout)
             chance[able], actions[holdout] = decline.holdout, APPROVE
-        bounds = np.append(0, hits.sum(axis=0).cumsum()).astype(np.int32)
-        return {
-            "alert": actions != APPROVE,
-            "action": ACTION_NAMES.take(actions),
-            "rule": self._names.take(first),
-            "holdout": holdout,
-            "threshold": review_at,
-            "decline_threshold": decline_at,
-            "own": own,
-            "chance": chance,
-            "hits": pa.ListArray.from_arrays(bounds, self._names.take(np.nonzero(hits.T)[1])),
-            "playbook": np.full(count, self.number),
-        }
+        lines = records(LINE, count, rule=first, action=actions, own=own, holdout=holdout)
+        lines["score"], lines["model"] = case.scores, case.card.id if case.card else 0
+        lines["threshold"], lines["decline_threshold"], lines["chance"] = (
+            review_at,
+            decline_at,
+            chance,
+        )
+        return lines
 
     def recall(self, card: Card, reviewed: Array, clock: Array, pace: Pace) -> None:
         """Count reviews that were asked for before a restart against the budget."""

@@ -10,7 +10,7 @@ from streamfraud.primitives.durations import DAY
 from streamfraud.settings.acting import Costs, Decline, Incumbent, Rule
 from streamfraud.settings.data import Features, Files, Labels
 from streamfraud.settings.learning import Alerts, Drift, Race, Training, Window
-from streamfraud.settings.running import Fleet, Kafka, Ledger, Limits, Metrics, Workspace
+from streamfraud.settings.running import Fleet, Http, Kafka, Ledger, Limits, Metrics, Workspace
 from streamfraud.settings.schema import Schema
 from streamfraud.settings.section import Section, suggest
 
@@ -35,6 +35,7 @@ class Settings(Section):
     ledger: Ledger = Ledger()
     limits: Limits = Limits()
     kafka: Kafka = Kafka()
+    http: Http = Http()
     fleet: Fleet = Fleet()
     workspace: Workspace = Workspace()
     metrics: Metrics = Metrics()

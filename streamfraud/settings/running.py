@@ -74,6 +74,24 @@ class Workspace(Section):
     checkpoint_batches: int = Field(500, ge=1)
 
 
+class Http(Section):
+    host: Name = "127.0.0.1"
+    port: int = Field(8080, ge=0, le=65535)
+    ssl_certfile: Name | None = None
+    ssl_keyfile: Name | None = None
+    body_bytes: int = Field(2**20, ge=100, le=2**26)
+    batch_records: int = Field(1000, ge=1, le=100_000)
+    queue: int = Field(2000, ge=1)
+    connections: int = Field(1000, ge=1)
+    timeout: Annotated[Duration, Field(le=600 * SECOND)] = 5 * SECOND
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        if self.ssl_keyfile and not self.ssl_certfile:
+            raise ValueError("ssl_keyfile needs ssl_certfile")
+        return self
+
+
 class Metrics(Section):
     host: Name = "127.0.0.1"
     port: int = Field(9464, ge=0, le=65535)

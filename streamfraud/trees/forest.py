@@ -69,9 +69,8 @@ class Forest:
             blocks = in_blocks(part)
             return self._estimate(*(self.sums(blocks, roots, len(part)).T for roots in self._parts))
 
-        return np.concatenate(
-            in_threads(walk, range(0, len(codes) or 1, _ROWS_PER_THREAD), threads)
-        )
+        starts = range(0, len(codes), _ROWS_PER_THREAD)
+        return np.concatenate(in_threads(walk, starts, threads)) if len(starts) > 1 else walk(0)
 
     def sums(self, blocks: Array, roots: Array, rows: int) -> Array:
         """By output and row, the sum of the leaves reached in these trees."""

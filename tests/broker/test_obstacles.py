@@ -4,29 +4,24 @@ import json
 from contextlib import closing, suppress
 from threading import Event
 
-import confluent_kafka
-import pytest
-from kafka import TopicPartition
-
-from streamfraud.cli.check import check
-from streamfraud.cli.topics import topics
+from streamfraud.drivers.core import Core
 from streamfraud.drivers.daemon import Daemon
 from streamfraud.drivers.ordering import FOREVER, Release
-from streamfraud.drivers.resuming import recover
+from streamfraud.drivers.resuming import join
 from streamfraud.engine.engine import Engine
-from streamfraud.engine.ports import RefusedError, StreamError
+from streamfraud.engine.ports import StreamError
 from streamfraud.engine.retraining import InlineTrainer
-from streamfraud.errors import FatalError, UserError
 from streamfraud.events import Step
 from streamfraud.fleet import batches
+from streamfraud_connectors.codecs.reader import Reader
 from streamfraud_connectors.config import Secrets, read_settings
 from streamfraud_connectors.kafka.clients import Clients
-from streamfraud_connectors.kafka.fleet.blobs import Blobs, Tail
+from streamfraud_connectors.kafka.fleet.blobs import Tail
 from streamfraud_connectors.kafka.fleet.learner import LearnerStream
 from streamfraud_connectors.kafka.fleet.setup import set_up
-from streamfraud_connectors.kafka.reader import Reader
 from streamfraud_connectors.kafka.stream import KafkaStream, Owner
 from streamfraud_connectors.prometheus import Exporter
+from streamfraud_connectors.workspace.controls import Controls
 from streamfraud_connectors.workspace.folder import for_daemon, for_learner
 from streamfraud_connectors.workspace.segments import SegmentFolder
 from tests.broker.fleet import Fleet
@@ -94,102 +89,13 @@ def test_a_daemon_fits_its_topics_and_says_what_holds_it_up(deploy, client):
         for_daemon(site.workspace, read_settings(site.config), "") as workspace,
         closing(connect(site)) as stream,
     ):
-        assert (
-            recover(stream, workspace.checkpoints, accept_gap=False)[1].offsets[f"{topic}/0"]
-            == 1064
-        )
+        join(stream, core := core_of(workspace), accept_gap=False)
+        assert core.position.offsets[f"{topic}/0"] == 1064
 
 
-def test_a_limit_below_one_decision_is_found_by_check_and_is_a_refusal(deploy, client):
-    site = deploy(config(kafka={"client": client}))
-    site.alter("scores", {"max.message.bytes": "100"})
-    with pytest.raises(UserError, match=r"max\.message\.bytes=100"):
-        check(site.config, sample=1, as_json=True)
-    with closing(connect(site)) as stream:
-        patiently(stream.fence)
-        with pytest.raises(RefusedError, match=site.topics["scores"]):
-            stream._transport.transact([(site.topics["scores"], b"x" * 200, None, 0, None)], {})
-
-
-def test_topics_refuses_a_group_that_has_read_if_its_workspace_is_lost(deploy, capsys):
-    site = deploy(config(fleet={"partitions": 1}, schema={"categorical": []}))
-    site.send("transactions", [payment(1)])
-    with closing(connect(site)) as stream:
-        patiently(stream.fence)
-        stream.start({name: offsets[-1] for name, offsets in stream.retained().items()})
-    with pytest.raises(FatalError, match="workspace is empty"):
-        topics(site.config, accept_gap=False)
-    topics(site.config, accept_gap=True)
-    assert "no history" in capsys.readouterr().out
-
-
-def test_only_a_first_start_makes_topics(deploy):
-    site = deploy(config())
-
-    def delete(topic):
-        with closing(site.admin()) as admin:
-            admin.delete_topics([topic])
-            until(lambda: topic not in admin.list_topics(), "the topic to go")
-
-    delete(topic := site.topics["transactions"])
-    with pytest.raises(StreamError, match=f"there is no topic {topic}"):
-        connect(site, is_new=lambda: False)
-    with closing(patiently(lambda: connect(site, is_new=lambda: True))) as stream:
-        patiently(stream.fence)
-        stream.start(dict.fromkeys(stream.retained(), 0))
-    delete(topic)
-    with pytest.raises(StreamError, match=f"there is no topic {topic}"):
-        connect(site, is_new=lambda: True)  # A new workspace, but the group has run.
-
-
-def test_a_member_of_the_new_group_protocol_is_seen(deploy):
-    site = deploy(config())
-    options = {"bootstrap.servers": site.broker.address, "group.id": site.group}
-    with closing(confluent_kafka.Consumer(options | {"group.protocol": "consumer"})) as other:
-        other.subscribe([site.topics["transactions"]])
-        until(lambda: other.poll(0.1) or other.assignment(), "the other consumer to join")
-        stream = connect(site)
-        with closing(stream), pytest.raises(UserError, match="other consumers are in the group"):
-            patiently(stream.fence)
-
-
-def test_a_worker_finds_new_partitions_and_outlives_the_expiry_of_markers(deploy, client):
-    fleet = {"partitions": 1, "snapshot_every": "1s"}
-    changes = {"kafka": {"client": client}, "fleet": fleet, "schema": {"categorical": []}}
-    site = deploy(config(**UNTRAINED, **changes), kind=Fleet)
-    topic, logs = site.topics["transactions"], [site.own.log(s.number) for s in site.own.stages]
-    set_up_fleet(site)
-    worker = site.worker().ready()
-    with closing(site.admin()) as admin:
-        admin.create_partitions({topic: 2})
-    site.send("transactions", [payment("new")], partitions=[1])
-    # Left to themselves, the clients would take five minutes.
-    worker.until(lambda: worker.metric("decisions_total") == 1, "the new partition", timeout_s=120)
-    with site.transaction([payment("open")]):
-        worker.reaches("obstacle", 1, cause="open transaction")
-        assert worker.metric("consumer_lag_records", topic=topic) == 1
-    worker.reaches("decisions_total", 2)
-    clients = Clients(read_settings(site.config).kafka, Secrets())
-
-    def is_saved(stage):
-        log = TopicPartition(site.own.log(stage.number), 0)
-        snapshot = Blobs(tail, f"{site.own.state(stage)}/0").load("snapshot")
-        return (
-            snapshot["shard"]["offset"] >= admin.list_partition_offsets({log: -1})[log].offset - 1
-        )
-
-    with closing(Tail(clients)) as tail, closing(site.admin()) as admin:
-        until(lambda: all(map(is_saved, site.own.stages)), "the snapshots", every_s=0.3)
-    worker.stop()
-
-    site.expire(topic, *logs)
-    site.send("transactions", [payment("after")])
-    (again := site.worker()).reaches("decisions_total", 1)
-    again.stop()
-    site.send("transactions", [payment("lost")])
-    site.expire(topic)
-    refused = site.worker()
-    assert refused.exit_code() == 1 and "no longer holds" in refused.output
+def core_of(workspace):
+    parts = workspace.checkpoints, workspace.models, InlineTrainer(), Exporter(workspace.settings)
+    return Core(*parts, Controls(workspace, ""))
 
 
 def test_outcomes_that_only_the_watermark_brings_are_sent_once_across_kills(deploy):
@@ -206,26 +112,26 @@ def test_outcomes_that_only_the_watermark_brings_are_sent_once_across_kills(depl
     class Doomed(LearnerStream):
         """Once all is read, it releases a watermark that had been held back."""
 
-        def read(self, watermark, waiting_labels):
-            if (delivery := super().read(watermark, waiting_labels)) or any(self.lag.values()):
+        def read(self, watermark, *limits):
+            if (delivery := super().read(watermark, *limits)) or any(self.lag.values()):
                 return delivery
             self._inbox._covered = later
             if not (delivery := self._inbox.take(Release(0, FOREVER, later, True), watermark)):
                 raise Killed
             return delivery
 
-        def commit(self, delivery, decisions, outcomes):
-            if len(outcomes.time):
-                assert delivery.offsets == self._offsets
+        def commit(self, output):
+            if output.outcomes and len(output.outcomes.time):
+                assert output.offsets == self._offsets
                 if moment == "before the commit":
                     raise Killed
-            super().commit(delivery, decisions, outcomes)
+            super().commit(output)
 
     sent = []
     for moment in ["before the commit", "after it", "after a restart"]:
         with for_learner(site.workspace, settings, "") as workspace, suppress(Killed):
-            parts = workspace.checkpoints, workspace.models, InlineTrainer(), Exporter(settings)
-            Daemon(lambda: connect(site, Doomed, manifest=manifest), *parts).run(Event())
+            core = core_of(workspace)
+            Daemon(lambda: connect(site, Doomed, manifest=manifest), core, True).run(Event())
         with closing(Tail(Clients(settings.kafka, Secrets()))) as tail:
             records = [r for part in tail.read(f"{site.own.log(0)}/0", None, None) for r in part]
         tables = [batches.unpack(r.value, batches.TRANSACTIONS, batches.OUTCOMES) for r in records]

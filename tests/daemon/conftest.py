@@ -24,5 +24,5 @@ def trained(_trained, tmp_path):
     """A stopped daemon that has seen 8 days and trained several models."""
     rig = Rig(shutil.copytree(_trained.path, tmp_path / "workspace"), ledger={"segment_rows": 1000})
     rig.logs = {name: list(log) for name, log in _trained.logs.items()}
-    rig.offsets, rig.served = _trained.offsets, list(_trained.served)
+    rig.offsets, rig.served, rig.mark = _trained.offsets, list(_trained.served), _trained.mark
     return rig

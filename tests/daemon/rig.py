@@ -6,13 +6,14 @@ from threading import Event
 import numpy as np
 import pyarrow as pa
 
+from streamfraud.drivers.core import Core
 from streamfraud.drivers.daemon import Daemon
 from streamfraud.drivers.ordering import Ordering, Partition
 from streamfraud.engine.ports import Stream
 from streamfraud.engine.retraining import InlineTrainer
 from streamfraud.primitives.hashing import hash_ids
+from streamfraud_connectors.codecs.reader import Reader
 from streamfraud_connectors.kafka.inbox import Inbox
-from streamfraud_connectors.kafka.reader import Reader
 from streamfraud_connectors.kafka.transport import Records
 from streamfraud_connectors.workspace.controls import Controls
 from streamfraud_connectors.workspace.folder import Workspace, for_daemon
@@ -52,13 +53,12 @@ class Rig(Stream):
         """Start, work until nothing more happens, and stop cleanly or be killed."""
         self._stop, self._killed = Event(), killed
         with for_daemon(self.path, self.settings, self.secret) as workspace:
-            parts = workspace.checkpoints, workspace.models, self.trainer, _Observer(self)
             self.reader, self.hangup = Reader(self.settings, self.secret), Event()
-            controls = Controls(
-                workspace, self.secret, self.config, self.hangup, self.reader.follow
-            )
+            controls = Controls(workspace, self.secret, self.config, self.hangup)
+            parts = workspace.checkpoints, workspace.models, self.trainer, _Observer(self)
+            self.core = Core(*parts, controls)
             try:
-                Daemon(lambda: self, *parts, controls).run(self._stop, accept_gap)
+                Daemon(lambda: self, self.core).run(self._stop, accept_gap)
             except Killed:
                 self._stop.set()
         return self
@@ -84,8 +84,16 @@ class Rig(Stream):
     def retained(self):
         return {name: range(len(log) + 1) for name, log in self.logs.items()}
 
-    def start(self, offsets):
-        self.offsets, self._polls, self._quiet = dict(offsets), 0, 0
+    def start(self, output):
+        self._quiet = 0
+        (self.commit if output.decisions else self._keep)(output)
+
+    def fetch(self, origin, offset):
+        return self.logs[origin][offset][:2]
+
+    def rewind(self, settings):
+        offsets, self._polls, self._quiet = self.offsets, 0, 0
+        self.reader.follow(settings)
         self._ordering = Ordering(
             *(
                 {name: Partition(at) for name, at in offsets.items() if name.startswith(topic)}
@@ -94,11 +102,11 @@ class Rig(Stream):
         )
         self.inbox = Inbox(self.settings, self.reader, self._ordering)
 
-    def read(self, watermark, waiting_labels):
+    def read(self, watermark, waiting_labels, most):
         self.on_poll()
-        self.inbox.throttle(watermark, waiting_labels)
+        self.inbox.throttle(watermark, waiting_labels, most)
         unread = {
-            name: self.logs[name][p.position : p.position + self.settings.kafka.batch_records]
+            name: self.logs[name][p.position : p.position + most]
             for name, p in self._ordering.partitions.items()
             if not p.paused and name not in self.down and p.position < len(self.logs[name])
         }
@@ -114,12 +122,21 @@ class Rig(Stream):
         self._quiet = 0 if unread or delivery else self._quiet + 1
         return delivery
 
-    def commit(self, delivery, decisions, outcomes):
+    def commit(self, output):
         self.before_commit()
-        self.served.append(decisions)
-        self.dead_letters += delivery.dead_letters
-        self.offsets = dict(delivery.offsets)
+        self._keep(output)
         self.after_commit()
+
+    def _keep(self, output):
+        """With the features, which the ledger has and the topic has not."""
+        self.dead_letters += output.letters
+        self.offsets, self.mark = dict(output.offsets), output.mark
+        ledger, stop = self.core.engine.learner.ledger, int(output.mark.partition(":")[2])
+        at = stop - len(output.decisions)
+        while at < stop:
+            first, table = ledger.served(at)
+            self.served.append(table[at - first : stop - first])
+            at += len(self.served[-1])
 
     def close(self):
         pass

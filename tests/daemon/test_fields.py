@@ -9,9 +9,9 @@ import pytest
 from streamfraud.cli import outlook
 from streamfraud.errors import UserError
 from streamfraud.intake.intake import Intake
+from streamfraud_connectors.codecs.reader import Reader
 from streamfraud_connectors.files.history import open_history
 from streamfraud_connectors.kafka.feeding import transaction_records
-from streamfraud_connectors.kafka.reader import Reader
 from streamfraud_connectors.kafka.survey import Finding
 from streamfraud_connectors.workspace.folder import Workspace
 from tests.daemon import payments

@@ -10,8 +10,8 @@ import pytest
 from streamfraud.errors import CorruptError, UserError
 from streamfraud.events import Rows
 from streamfraud.scoring.model import Model
+from streamfraud_connectors.codecs.reader import Reader
 from streamfraud_connectors.codecs.records import encode_decisions
-from streamfraud_connectors.kafka.reader import Reader
 from streamfraud_connectors.workspace import archive
 from streamfraud_connectors.workspace.folder import Workspace
 from tests.daemon.payments import label, payment, settings

@@ -9,7 +9,7 @@ import pytest
 from streamfraud.events import FRAUD, LEGITIMATE, UNKNOWN, VOID
 from streamfraud.primitives.durations import NEVER
 from streamfraud.primitives.hashing import hash_ids
-from streamfraud_connectors.kafka.reader import Reader
+from streamfraud_connectors.codecs.reader import Reader
 from streamfraud_connectors.workspace.audit import explain
 from streamfraud_connectors.workspace.folder import Workspace
 from tests.daemon import payments

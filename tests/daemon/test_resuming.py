@@ -43,7 +43,7 @@ def test_a_backup_that_lacks_a_partition_is_a_gap_whose_cost_is_stated(rig, tmp_
     with pytest.raises(FatalError, match="transactions/1 is at 0 in the workspace and at 10"):
         daemon.run()
     assert daemon.send(ROWS[-1:]).run(accept_gap=True).column("id")[-2:] == ["19", "19"]
-    (warning,) = [record for record in caplog.records if record.message == "accepted a gap"]
+    warning, _ = [record for record in caplog.records if record.message == "accepted a gap"]
     assert "decided again" in warning.cost
 
 

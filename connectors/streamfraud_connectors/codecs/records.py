@@ -4,17 +4,19 @@ import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import cache
-from itertools import accumulate, chain
+from itertools import accumulate, chain, repeat
 from typing import Any
 
 import msgspec
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from msgspec.structs import astuple
 
 from streamfraud.errors import UserError
-from streamfraud.events import DECISION
+from streamfraud.events import ACTIONS, DECISION
 from streamfraud.intake.problems import Problems
+from streamfraud.ledger.served import Served
 from streamfraud.settings.running import Limits
 
 _SCALAR = str | int | float | bool | None
@@ -99,7 +101,8 @@ class Decoder:
                 cause = "it is not UTF-8" if isinstance(error, UnicodeError) else error
                 problems[row] = f"not a usable JSON object: {cause}"
                 decoded.append(None)
-        return pa.table({k: _array(v) for k, v in self._shape.columns(decoded).items()})
+        columns = self._shape.columns(decoded)
+        return pa.Table.from_arrays(list(map(_array, columns.values())), list(columns))
 
 
 def _depth(record: bytes) -> int:
@@ -131,6 +134,24 @@ def iso_times(times: pa.ChunkedArray) -> pa.ChunkedArray:
 def encode_decisions(decisions: pa.Table) -> list[bytes]:
     columns = {name: decisions[name] for name in DECISION.names}
     return encode_rows(columns | {"time": iso_times(decisions["time"])})
+
+
+def encode_served(served: Served) -> list[bytes]:
+    """The same bytes as `encode_decisions` gives for their table, without making that."""
+    lines, rules = served.lines, [*served.rules, None]
+    actions = lines["action"].tolist()
+    columns = [
+        served.id.to_pylist(),
+        np.datetime_as_string(lines["time"].view("M8[us]"), timezone="UTC").tolist(),
+        lines["score"].tolist(),  # NaN is written as null.
+        map(bool, actions),
+        [model or None for model in lines["model"].tolist()],
+        repeat(()) if served.reasons is None else served.reasons.to_pylist(),
+        map(ACTIONS.__getitem__, actions),
+        map(rules.__getitem__, lines["rule"].tolist()),
+        lines["holdout"].tolist(),
+    ]
+    return list(map(msgspec.json.encode, map(_object_type(*DECISION.names), *columns)))
 
 
 def encode_rows(columns: dict[str, Any]) -> list[bytes]:

@@ -11,13 +11,18 @@ from prometheus_client import CollectorRegistry, ProcessCollector
 from prometheus_client.exposition import choose_encoder
 
 from streamfraud.errors import FatalError, UserError
+from streamfraud_connectors.http.tally import HttpTally
 from streamfraud_connectors.prometheus import Exporter
 
 
-def serve(exporter: Exporter, host: str, port: int, spare: int = 0) -> ThreadingHTTPServer:
+def serve(
+    exporter: Exporter, host: str, port: int, spare: int = 0, tally: HttpTally | None = None
+) -> ThreadingHTTPServer:
     """If the port is taken, try this many `spare` ones after it."""
     registry = CollectorRegistry()
     registry.register(exporter)
+    if tally:
+        registry.register(tally)
     ProcessCollector("streamfraud", registry=registry)
 
     class Handler(BaseHTTPRequestHandler):

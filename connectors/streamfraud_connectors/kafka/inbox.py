@@ -13,7 +13,8 @@ from streamfraud.intake.deriving import count_bad
 from streamfraud.primitives.compiled import Array
 from streamfraud.primitives.durations import NEVER
 from streamfraud.settings import Settings
-from streamfraud_connectors.kafka.reader import Reader, Unusable, fates, joined, set_aside
+from streamfraud_connectors.codecs.reader import Reader
+from streamfraud_connectors.kafka.polled import Unusable, fates, joined, set_aside
 from streamfraud_connectors.kafka.transport import Polled
 
 # `due` is the newest event time up to this record in its partition, so each leaves in order.
@@ -34,7 +35,7 @@ class Inbox:
     def __init__(self, settings: Settings, reader: Reader, ordering: Ordering) -> None:
         self._reader, self._ordering, self._time = reader, ordering, settings.fields.time
         self._names = list(ordering.transactions)
-        self._room, self._label_room = settings.kafka.batch_records, settings.limits.waiting_labels
+        self._label_room = settings.limits.waiting_labels
         self._held, self._rows = np.empty(0, _HELD), reader.transactions([])[0]
         self._unusable: Unusable = {}
         self._labels: list[Array] = []
@@ -44,9 +45,9 @@ class Inbox:
     def __len__(self) -> int:
         return len(self._held)
 
-    def throttle(self, watermark: int, waiting_labels: int) -> None:
+    def throttle(self, watermark: int, waiting_labels: int, room: int) -> None:
         self._watermark = watermark
-        full = np.flatnonzero(np.bincount(self._held["partition"]) >= self._room)
+        full = np.flatnonzero(np.bincount(self._held["partition"]) >= room)
         crowded = 2 * waiting_labels >= self._label_room
         self._ordering.throttle({self._names[at] for at in full}, crowded, watermark)
 

@@ -11,27 +11,26 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import chain
 
-import pyarrow as pa
-
 from streamfraud.drivers.ordering import Ordering, Partition
-from streamfraud.engine.ports import Delivery, Offsets, Stream, StreamError
+from streamfraud.engine.ports import Delivery, Offsets, Output, Stream, StreamError
 from streamfraud.errors import FatalError, UserError
-from streamfraud.events import Outcomes
 from streamfraud.settings import Settings
+from streamfraud_connectors.codecs.reader import Reader
 from streamfraud_connectors.kafka import topics
 from streamfraud_connectors.kafka.backlog import Backlog
 from streamfraud_connectors.kafka.clients import Clients
 from streamfraud_connectors.kafka.connection import Connection
 from streamfraud_connectors.kafka.inbox import Inbox
 from streamfraud_connectors.kafka.outputs import dead_letter_record, decision_records
-from streamfraud_connectors.kafka.reader import Reader
+from streamfraud_connectors.kafka.tail import Tail
 from streamfraud_connectors.kafka.transport import Mark, Outgoing, place
 
 _POLL_MS, _HOLDING_POLL_MS = 100, 5
 _IDLE_ENDS_EVERY_S = 0.5
 _ENDS_RETRY_S = 3.0
 _INSPECT_EVERY_S = 10.0
-_SERIAL = " #"  # In a commit's note, between the owner's name and the batch's number.
+_OWNER_EVERY_S = 1.0
+_MARK = " #"  # In a commit's note, between the owner's name and its mark.
 
 
 @dataclass
@@ -40,17 +39,31 @@ class Owner:
 
     A timed-out transaction and a successor raise the same error. Only the name tells them apart,
     and a daemon that reconnected without looking would fence its own successor.
+
+    The name ends in its `home`, which tells a restart from a daemon on another copy of the
+    workspace. `seen_at_s` is when it was last seen to own the group.
     """
 
-    name: str = field(default_factory=lambda: f"streamfraud {uuid.uuid4().hex}")
+    home: str = ""
+    seen_at_s: float = 0.0
+    process: str = field(default_factory=lambda: uuid.uuid4().hex)
     predecessors: set[str] = field(default_factory=set)
     claimed: bool = False
+
+    @property
+    def name(self) -> str:
+        return f"streamfraud {self.process} {self.home}"
+
+    @property
+    def has_rival(self) -> bool:
+        return any(not name.endswith(f" {self.home}") for name in self.predecessors)
 
     def check(self, names: set[str]) -> None:
         others = {name for name in names if name.startswith("streamfraud ")} - {self.name}
         if self.claimed and others - self.predecessors:
             raise FatalError("Fenced: another daemon has taken over this group, so this one stops.")
         self.predecessors |= others
+        self.seen_at_s = time.monotonic()
 
 
 class KafkaStream(Stream):
@@ -73,7 +86,8 @@ class KafkaStream(Stream):
         self.lag: dict[str, int] = {}
         self.reachable = True
         self._ends: Offsets = {}
-        self._polls, self._ends_at_s = 0, 0.0
+        self._tail: Tail | None = None
+        self._polls, self._ends_at_s, self._owner_at_s = 0, 0.0, 0.0
         self._inspect_at_s = time.monotonic() + _INSPECT_EVERY_S
 
     def committed(self, timeout_s: float | None = None) -> Offsets:
@@ -91,9 +105,13 @@ class KafkaStream(Stream):
         self._transport.fence()
         return self._owned(self._connection.settled(self._inputs))
 
-    def start(self, offsets: Offsets) -> None:
-        self._transact([], offsets)
+    def start(self, output: Output) -> None:
+        self.commit(output)
         self._owner.claimed = True
+
+    def rewind(self, settings: Settings) -> None:
+        offsets = self._offsets
+        self._reader.follow(settings)
         self._transport.seek(offsets)
         self._ordering = Ordering(
             *(
@@ -101,53 +119,56 @@ class KafkaStream(Stream):
                 for topic in self.topic_ids
             )
         )
-        self._inbox, self._offsets = self._open_inbox(), offsets
+        self._inbox = self._open_inbox()
 
-    def read(self, watermark: int, waiting_labels: int) -> Delivery | None:
+    def fetch(self, origin: str, offset: int) -> tuple[bytes | None, bytes]:
+        if offset not in self._connection.retained([origin])[origin][:-1]:
+            return None, b""
+        self._tail = self._tail or Tail(self._clients)
+        found = [r for part in self._tail.read(origin, offset, offset + 1) for r in part]
+        return (found[0].key, found[0].value or b"") if found else (None, b"")
+
+    def read(self, watermark: int, waiting_labels: int, most: int) -> Delivery | None:
         self._inspect()
-        self._inbox.throttle(watermark, waiting_labels)
+        self._inbox.throttle(watermark, waiting_labels, most)
         self._transport.pause({name for name, p in self._ordering.partitions.items() if p.paused})
         wait_ms = _HOLDING_POLL_MS if len(self._inbox) else _POLL_MS
-        polled = self._transport.poll(wait_ms, self._kafka.batch_records)
+        polled = self._transport.poll(wait_ms, most)
         self._polls += 1
         self._inbox.add(polled, self._polls)
         self._find_ends(fresh=bool(polled))
         release = self._ordering.release(self._polls, self._ends, 0 if polled else wait_ms / 1000)
         return self._inbox.take(release, watermark)
 
-    def commit(self, delivery: Delivery, decisions: pa.Table, outcomes: Outcomes) -> None:
-        name = self._kafka.dead_letters
+    def commit(self, output: Output) -> None:
+        name, note = self._kafka.dead_letters, f"{self._owner.name}{_MARK}{output.mark}"
         topic = name, self._topics[name].partitions, self._connection.limits[name]
-        letters = [dead_letter_record(letter, *topic) for letter in delivery.dead_letters]
-        moved = dict(delivery.offsets.items() - self._offsets.items())
-        if self.serial is not None:
-            self.serial, moved = self.serial + 1, delivery.offsets
-        self._transact(chain(self._outputs(decisions, outcomes), letters), moved)
-        self._offsets = delivery.offsets
+        letters = [dead_letter_record(letter, *topic) for letter in output.letters]
+        marks = {name: Mark(offset, note) for name, offset in output.offsets.items()}
+        self._transport.transact(chain(self._outputs(output), letters), marks)
+        self._offsets, self._owner.seen_at_s = output.offsets, time.monotonic()
 
     def close(self) -> None:
         self._connection.close()
+        if self._tail:
+            self._tail.close()
 
     def _open_inbox(self) -> Inbox:
         return Inbox(self._settings, self._reader, self._ordering)
 
-    def _outputs(self, decisions: pa.Table, outcomes: Outcomes) -> Iterable[Outgoing]:
+    def _outputs(self, output: Output) -> Iterable[Outgoing]:
         scores = self._kafka.scores
-        return decision_records(decisions, scores, self._topics[scores].partitions)
+        if not output.decisions:
+            return ()
+        return decision_records(output.decisions, scores, self._topics[scores].partitions)
 
     def _owned(self, marks: dict[str, Mark]) -> Offsets:
+        """Each commit has every partition, and so the same note on all."""
         known = {name: marks[name] for name in self._inputs if name in marks}
-        notes = [mark.note.partition(_SERIAL) for mark in known.values()]
+        notes = [mark.note.partition(_MARK) for mark in known.values()]
         self._owner.check({name for name, _, _ in notes})
-        if self.serial is not None:
-            self.serial = max([self.serial, *(int(n) for _, _, n in notes if n.isdecimal())])
+        self.mark = max((mark for _, _, mark in notes), default="")
         return {name: mark.offset for name, mark in known.items()}
-
-    def _transact(self, records: Iterable[Outgoing], offsets: Offsets) -> None:
-        if offsets:
-            note = self._owner.name + ("" if self.serial is None else f"{_SERIAL}{self.serial}")
-            marks = {name: Mark(offset, note) for name, offset in offsets.items()}
-            self._transport.transact(records, marks)
 
     def _find_ends(self, fresh: bool) -> None:
         if time.monotonic() >= self._ends_at_s or (fresh and self.reachable):
@@ -169,8 +190,10 @@ class KafkaStream(Stream):
 
     def _inspect(self) -> None:
         """Notice a successor, a new partition or a recreated topic, even while idle."""
-        if time.monotonic() >= self._inspect_at_s:
+        if self.reachable and time.monotonic() >= self._owner_at_s:
             with suppress(StreamError):
                 self.committed(timeout_s=1)
+            self._owner_at_s = time.monotonic() + _OWNER_EVERY_S
+        if time.monotonic() >= self._inspect_at_s:
             self._connection.expect_same_topics()
             self._inspect_at_s = time.monotonic() + _INSPECT_EVERY_S

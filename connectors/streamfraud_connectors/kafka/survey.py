@@ -11,10 +11,10 @@ from kafka import KafkaAdminClient, TopicPartition
 from streamfraud.intake.deriving import bad_values, count_bad
 from streamfraud.intake.problems import SKIPPED, Problems
 from streamfraud.settings import Settings
+from streamfraud_connectors.codecs.reader import Reader
 from streamfraud_connectors.kafka import topics
 from streamfraud_connectors.kafka.clients import Clients
 from streamfraud_connectors.kafka.connection import high_watermarks
-from streamfraud_connectors.kafka.reader import Reader
 from streamfraud_connectors.kafka.transport import place
 
 _TRANSACTION_S = 2.0  # A healthy one is over sooner.

@@ -15,9 +15,11 @@ import numpy as np
 import pyarrow as pa
 
 from streamfraud.errors import CorruptError
+from streamfraud.primitives.frozen import Frozen
 
 _TREE = "tree.json"
 PARTIAL = ".partial"
+_PARTS_PER_SYNC = 2
 
 
 @contextmanager
@@ -63,6 +65,8 @@ class Capture:
             kind = "table"
             if isinstance(value, np.ndarray):
                 kind, value = "npy", value.copy() if copy else value
+            elif isinstance(value, Frozen):
+                kind = "npy"
             elif isinstance(value, pa.Array):
                 kind, value = "column", pa.table({"values": value})
             self._members[name := f"{len(self._members)}.{kind}"] = value
@@ -76,12 +80,26 @@ class Capture:
                 with archive.open(name, "w", force_zip64=True) as member:
                     if isinstance(value, np.ndarray):
                         np.lib.format.write_array(member, value, allow_pickle=False)
+                    elif isinstance(value, Frozen):
+                        _write_gently(value, member, file)
                     else:
                         sink = pa.BufferOutputStream()
                         with pa.ipc.new_stream(sink, value.schema) as writer:
                             writer.write_table(value)
                         member.write(sink.getvalue())
             archive.writestr(_TREE, self._tree)
+
+
+def _write_gently(array: Frozen, member: IO[bytes], file: IO[bytes]) -> None:
+    """In small, synced parts. Much unwritten data would hold up the journal's next sync."""
+    np.lib.format.write_array_header_1_0(
+        member, np.lib.format.header_data_from_array_1_0(array.live)
+    )
+    for number, part in enumerate(array.parts(), 1):
+        member.write(part.reshape(-1).view(np.uint8).data)
+        if number % _PARTS_PER_SYNC == 0:
+            file.flush()
+            sync(file.fileno())
 
 
 def dumps(tree: Any) -> bytes:

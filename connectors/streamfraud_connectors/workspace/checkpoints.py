@@ -2,18 +2,19 @@
 
 import logging
 import os
+import time
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import pyarrow as pa
-
 from streamfraud.engine.engine import Engine
 from streamfraud.engine.ports import Position
 from streamfraud.errors import CorruptError
 from streamfraud.events import Step
+from streamfraud.features.layout import Layout
+from streamfraud.ledger.served import Decisions
 from streamfraud.settings import Settings
 from streamfraud_connectors.workspace import archive, journal
 from streamfraud_connectors.workspace.journal import Entry
@@ -24,11 +25,14 @@ from streamfraud_connectors.workspace.segments import SegmentFolder
 
 log = logging.getLogger(__name__)
 
+_SHARE = 0.1  # Of the time, at most, goes on checkpoints that only bound the replay.
+
 
 class Checkpoints:
     """Checkpoint N is followed by journal N. Two are kept: the older stands in for the newer.
 
     It also does so while the newer is being written, and journal N has already begun.
+    If `forgiving`, a journal that is damaged before its end is read as far as it is whole.
     """
 
     def __init__(
@@ -36,14 +40,17 @@ class Checkpoints:
     ) -> None:
         self._folder, self._settings, self._store, self._models = folder, settings, store, models
         self._base = self._batches = 0
-        self._is_old = False
+        self._is_old = self.forgiving = False
+        self._journal: journal.Writer | None = None
+        self._rested_at_s = 0.0
         self._saved: dict[str, Any] | None = None
         self._writer = ThreadPoolExecutor(1)
         self._writing: Future[None] | None = None
 
-    @property
-    def wants_checkpoint(self) -> bool:
-        return self._batches >= self._settings.workspace.checkpoint_batches
+    def wants_checkpoint(self, engine: Engine) -> bool:
+        due = self._batches >= self._settings.workspace.checkpoint_batches
+        due &= time.monotonic() >= self._rested_at_s
+        return not self.is_writing and (due or engine.learner.ledger.is_full)
 
     @property
     def is_writing(self) -> bool:
@@ -59,8 +66,11 @@ class Checkpoints:
         engine, last = Engine(Settings.parse(saved["settings"]), self._store), None
         engine.restore(saved["engine"])
         engine.scorer.champion = self._models.champion()
-        for last in islice(self._entries(), batches):
-            engine.step(last.step, last.served)
+        names = Layout(engine.settings).names
+        for step, served, entry in journal.merged(islice(self._entries(), batches), names):
+            engine.take(step, served)
+            last = entry
+        engine.learner.watch()
         self._path("npz").stat()  # If a running daemon has dropped it, its journal went too.
         return engine, last.position if last else Position(**saved["position"]), last
 
@@ -69,27 +79,31 @@ class Checkpoints:
         for path in self._numbered("log", self._base):
             if last is None or path >= last.path:
                 os.truncate(path, last.end if last and path == last.path else 0)
-        self._batches = batches
+        self._batches, self._journal = batches, None
         changed = stored_keys(replayed.settings) != stored_keys(self._settings)
         engine = replayed.under(self._settings) if changed else replayed
         if changed or self._is_old or self._newest() > self._base:
             self.checkpoint(engine, position)
         return engine
 
-    def journal(self, step: Step, served: pa.Table, position: Position) -> None:
+    def journal(self, step: Step, served: Decisions, position: Position, inline: bool) -> None:
         if not self.is_writing:
             self.await_checkpoint()
-        journal.append(self._path("log"), step, served, position)
-        if not self._batches:
-            archive.sync_folder(self._folder)
+        self._journal = self._journal or journal.Writer(self._path("log"))
+        self._journal.append(step, served, position, inline)
         self._batches += 1
 
     def checkpoint(self, engine: Engine, position: Position) -> None:
         self._write(*self._capture(engine, position, copy=False))
 
     def start_checkpoint(self, engine: Engine, position: Position) -> None:
-        order = self._capture(engine, position, copy=True)
-        self._writing = self._writer.submit(self._write, *order)
+        began_s, order = time.monotonic(), self._capture(engine, position, copy=True)
+
+        def write() -> None:
+            self._write(*order)
+            self._rested_at_s = began_s + (time.monotonic() - began_s) / _SHARE
+
+        self._writing = self._writer.submit(write)
 
     def await_checkpoint(self) -> None:
         writing, self._writing = self._writing, None
@@ -102,6 +116,7 @@ class Checkpoints:
         """Seal the ledger and move on to the next journal. No checkpoint file is touched yet."""
         self.await_checkpoint()
         ledger, older = engine.learner.ledger, self._path("npz")
+        engine.learner.watch()
         self._store.holding = True
         ledger.seal()
         self._store.holding = False
@@ -110,8 +125,10 @@ class Checkpoints:
             self._models.forget_before(int(oldest[1]["frontier"][0]) if oldest else ledger.frontier)
         segments = ledger.rows.names + ledger.labels.names
         saved = stamped({"settings": stored_keys(engine.settings), "position": position})
-        capture = archive.Capture(saved | {"segments": segments, "engine": engine.state()}, copy)
-        self._base, self._batches = self._newest() + 1, 0
+        capture = archive.Capture(
+            saved | {"segments": segments, "engine": engine.state(copy)}, copy
+        )
+        self._base, self._batches, self._journal = self._newest() + 1, 0, None
         return capture, older, set(segments)
 
     def _write(self, capture: archive.Capture, older: Path, segments: set[str]) -> None:
@@ -142,7 +159,7 @@ class Checkpoints:
         )
 
     def _entries(self) -> Iterator[Entry]:
-        return journal.read(self._numbered("log", self._base))
+        return journal.read(self._numbered("log", self._base), self.forgiving)
 
     def _path(self, suffix: str) -> Path:
         return self._folder / f"{self._base:012d}.{suffix}"

@@ -4,7 +4,6 @@ import logging
 import time
 import uuid
 from collections import Counter
-from collections.abc import Callable
 from pathlib import Path
 from threading import Event
 
@@ -14,7 +13,6 @@ from streamfraud.errors import UserError
 from streamfraud.intake.intake import LISTS
 from streamfraud.primitives.compiled import Array
 from streamfraud.scoring.playbook import Playbook
-from streamfraud.settings import Settings
 from streamfraud_connectors.config import read_settings
 from streamfraud_connectors.workspace.archive import atomic
 from streamfraud_connectors.workspace.folder import Workspace
@@ -28,17 +26,14 @@ _ASKED, _ANSWER = "reload.asked", "reload.answer"
 
 
 class Controls:
-    """`follow` is given the settings of each new playbook, before any record is read under it."""
-
     def __init__(
         self,
         workspace: Workspace,
         secret: str,
         config: Path | None = None,
         hangup: Event | None = None,
-        follow: Callable[[Settings], None] = lambda _: None,
     ) -> None:
-        self._path, self._config, self._follow = workspace.path, config, follow
+        self._path, self._config = workspace.path, config
         self._hangup, self._folder = (
             hangup or Event(),
             ListFolder(workspace.path, workspace.settings, secret),
@@ -96,7 +91,6 @@ class Controls:
 
     def _adopt(self, playbook: Playbook) -> None:
         self._refresh(playbook.rules.lists)
-        self._follow(playbook.settings)
         self.playbook = playbook
         for doubt in self._doubts(playbook):
             log.warning(doubt)

@@ -1,21 +1,32 @@
-"""The batches since a checkpoint, as archives, each behind its length and CRC-32."""
+"""The batches since a checkpoint, each behind its length and CRC-32."""
 
 import io
 import struct
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import pyarrow as pa
 
 from streamfraud.engine.ports import Position
-from streamfraud.events import LABEL, Step, Transactions
+from streamfraud.errors import CorruptError
+from streamfraud.events import LABEL, Rows, Step, Transactions
+from streamfraud.ledger.served import Decisions, Received, Served
 from streamfraud.primitives.records import conformed
 from streamfraud_connectors.workspace import archive
+from streamfraud_connectors.workspace.packing import pack, unpack
 
 _HEADER = struct.Struct("<QI")
+_ARCHIVE = b"PK"  # How an entry of format 1 begins.
+_MERGED = 1000
+
+
+class _Head(msgspec.Struct):
+    position: Position
 
 
 @dataclass(frozen=True)
@@ -28,42 +39,120 @@ class Entry:
 
     @property
     def position(self) -> Position:
-        return Position(**self._part("position"))
+        if self.data.startswith(_ARCHIVE):
+            return Position(**archive.load(io.BytesIO(self.data), "position"))
+        return msgspec.msgpack.decode(self.data, type=_Head).position
+
+    @cached_property
+    def _tree(self) -> Any:
+        is_old = self.data.startswith(_ARCHIVE)
+        return archive.load(io.BytesIO(self.data)) if is_old else unpack(self.data)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it can be replayed as one with others that are."""
+        return bool(self._tree.get("inline")) and not len(self._tree["step"]["labels"])
 
     @property
     def step(self) -> Step:
-        step = self._part("step")
+        step = self._tree["step"]
         transactions, labels = (
             Transactions(**step["transactions"]),
             conformed(step["labels"], LABEL),
         )
         return Step(**step | {"transactions": transactions, "labels": labels})
 
-    @property
-    def served(self) -> pa.Table:
-        return self._part("served")
-
-    def _part(self, key: str) -> Any:
-        return archive.load(io.BytesIO(self.data), key)
+    def served(self, features: list[str]) -> Decisions:
+        if isinstance(served := self._tree["served"], pa.Table):
+            return Received(served)
+        return Served(**served | {"rows": Rows(served["rows"][0], served["rows"][1], features)})
 
 
-def append(path: Path, step: Step, served: pa.Table, position: Position) -> None:
-    """Returns once the entry is on the disk."""
-    bare = replace(step, transactions=replace(step.transactions, facts={}))
-    data = archive.dumps({"step": bare, "served": served, "position": position})
-    with path.open("ab") as file:
-        file.write(_HEADER.pack(len(data), zlib.crc32(data)) + data)
-        file.flush()
-        archive.sync(file.fileno())
+class Writer:
+    def __init__(self, path: Path) -> None:
+        self._file = path.open("ab")
+        archive.sync_folder(path.parent)
+
+    def append(self, step: Step, served: Decisions, position: Position, inline: bool) -> None:
+        """Returns once the entry is on the disk."""
+        if isinstance(served, Served):
+            kept: Any = {name: getattr(served, name) for name in Served.__dataclass_fields__}
+            kept["rows"] = served.rows.numbers, served.rows.nominals
+        else:
+            kept = served.whole
+        if step.transactions.facts:
+            step = replace(step, transactions=replace(step.transactions, facts={}))
+        data = pack({"position": position, "inline": inline, "step": step, "served": kept})
+        self._file.write(_HEADER.pack(len(data), zlib.crc32(data)) + data)
+        self._file.flush()
+        archive.sync(self._file.fileno())
+
+    def __del__(self) -> None:
+        """What a full disk left unwritten must stay so."""
+        self._file.raw.close()
 
 
-def read(paths: list[Path]) -> Iterator[Entry]:
-    """Stop at an entry that is cut off or damaged. Kafka's offsets tell whether it mattered."""
-    for path in paths:
+def read(paths: list[Path], forgiving: bool) -> Iterator[Entry]:
+    """A crash may tear the last entry, which was never answered. Damage before it is a loss."""
+    for number, path in enumerate(paths):
         size = path.stat().st_size
         with path.open("rb") as file:
-            while header := file.read(_HEADER.size):
-                length, crc = _HEADER.unpack(header.ljust(_HEADER.size, b"\xff"))
-                if not 0 < length <= size or zlib.crc32(data := file.read(length)) != crc:
+            while (start := file.tell()) < size:
+                if (data := _next(file, size)) is None:
+                    later = any(other.stat().st_size for other in paths[number + 1 :])
+                    if not forgiving and (
+                        (later and size == path.stat().st_size) or _goes_on(file, start, size)
+                    ):
+                        raise CorruptError(
+                            f"{path} is damaged at byte {start:,}, and decisions follow. Restore it"
+                            " from a backup, or go on without them: run once with --accept-gap"
+                        )
                     return
                 yield Entry(path, file.tell(), data)
+
+
+def _next(file: io.BufferedReader, size: int) -> bytes | None:
+    length, crc = _HEADER.unpack(file.read(_HEADER.size).ljust(_HEADER.size, b"\xff"))
+    if 0 < length <= size - file.tell() and zlib.crc32(data := file.read(length)) == crc:
+        return data
+    return None
+
+
+def _goes_on(file: io.BufferedReader, start: int, size: int) -> bool:
+    """Whether a whole entry lies after this place."""
+    file.seek(start := start + _HEADER.size + 1)
+    rest, at, opening = (
+        file.read(max(size - start, 0)),
+        -1,
+        pack(dict.fromkeys(["position", 1, 2, 3]))[:10],
+    )
+    while (at := rest.find(opening, at + 1)) >= 0:
+        file.seek(start + at - _HEADER.size)
+        if _next(file, size):
+            return True
+    return False
+
+
+def merged(
+    entries: Iterable[Entry], features: list[str]
+) -> Iterator[tuple[Step, Decisions, Entry]]:
+    """Inline batches are many and small, so those in a row are given as one, with the last."""
+    run: list[tuple[Step, Any, Entry]] = []
+
+    def whole() -> tuple[Step, Decisions, Entry]:
+        steps, parts, own = zip(*run, strict=True)
+        transactions = Transactions.join([step.transactions for step in steps])
+        return replace(steps[-1], transactions=transactions), Served.join(parts), own[-1]
+
+    for entry in entries:
+        step, served = entry.step, entry.served(features)
+        plain = entry.is_plain and len(served) == len(step.transactions)
+        if run and not (plain and len(run) < _MERGED and served.playbooks == run[0][1].playbooks):
+            yield whole()
+            run = []
+        if plain:
+            run.append((step, served, entry))
+        else:
+            yield step, served, entry
+    if run:
+        yield whole()

@@ -56,11 +56,11 @@ class SegmentFolder:
     def put_table(self, name: str, table: pa.Table) -> None:
         self._put(name, table)
 
-    def table(self, name: str) -> pa.Table:
+    def table(self, name: str, columns: list[str] | None = None) -> pa.Table:
         if (held := self._held.get(name)) is not None:
             return held
         with self._parquet(name) as file:
-            return file.read()
+            return file.read(columns, use_threads=columns is None)
 
     def schema(self, name: str) -> pa.Schema:
         if (held := self._held.get(name)) is not None:

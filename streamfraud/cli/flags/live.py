@@ -45,6 +45,15 @@ def run(
 
 
 @app.command()
+def serve(config: Config, accept_gap: AcceptGap = False) -> None:
+    """Decide over HTTP, with no Kafka, until SIGTERM."""
+    stop, hangup = until_signalled(), on_hangup()
+    from streamfraud.cli.run import run
+
+    run(config, "serve", None, accept_gap, stop, hangup)
+
+
+@app.command()
 def topics(config: Config, accept_gap: AcceptGap = False) -> None:
     """Set up a fleet: make its topics, and seed it from the workspace if there is one."""
     from streamfraud.cli.topics import topics

@@ -14,16 +14,22 @@ app = typer.Typer()
 def demo(
     out: Annotated[Path | None, typer.Option(help="Keep the results in this folder.")] = None,
     serve: Annotated[
-        bool, typer.Option("--serve", help="Keep running in real time, and serve metrics.")
+        bool,
+        typer.Option(
+            "--serve", help="Keep running in real time, with metrics and decisions over HTTP."
+        ),
     ] = False,
     host: Annotated[str, typer.Option(help="With --serve: the address.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="With --serve: the port.")] = 9464,
+    http_port: Annotated[
+        int, typer.Option(min=0, max=65535, help="With --serve: the port for decisions.")
+    ] = 8080,
 ) -> None:
     """Watch the engine learn a simulated stream, suffer a change, race and recover."""
     if serve:
         from streamfraud.cli.simulate import serve_demo
 
-        serve_demo(out, host, port)
+        serve_demo(out, host, port, http_port)
     else:
         from streamfraud.cli.demo import demo
 

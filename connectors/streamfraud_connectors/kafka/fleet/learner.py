@@ -10,22 +10,22 @@ import numpy as np
 import pyarrow as pa
 
 from streamfraud.drivers.ordering import Ordering, Release
-from streamfraud.engine.ports import Delivery, Offsets
+from streamfraud.engine.ports import Delivery, Output
 from streamfraud.engine.scorer import Scorer
-from streamfraud.events import Outcomes, Step, Transactions
+from streamfraud.events import Step, Transactions
 from streamfraud.features.layout import Layout
 from streamfraud.fleet import batches
 from streamfraud.primitives.durations import NEVER
 from streamfraud.scoring.model import Model
 from streamfraud.scoring.playbook import Playbook
 from streamfraud.settings import Settings
+from streamfraud_connectors.codecs.reader import Reader
 from streamfraud_connectors.kafka.clients import Clients
 from streamfraud_connectors.kafka.fleet.blobs import blob_records
 from streamfraud_connectors.kafka.fleet.manifest import LIST, MODEL, PLAYBOOK, FleetManifest
 from streamfraud_connectors.kafka.fleet.progress import progress_of
 from streamfraud_connectors.kafka.fleet.topics import FleetTopics
 from streamfraud_connectors.kafka.inbox import Inbox
-from streamfraud_connectors.kafka.reader import Reader
 from streamfraud_connectors.kafka.stream import KafkaStream, Owner
 from streamfraud_connectors.kafka.transport import Outgoing, Polled, place
 from streamfraud_connectors.workspace.migrations import FORMAT
@@ -50,19 +50,18 @@ class LearnerStream(KafkaStream):
         kafka = settings.kafka.model_copy(update=ours)
         super().__init__(settings.model_copy(update={"kafka": kafka}), clients, reader, owner)
         self._shared: dict[str, object] = {}
-        self.serial = 0  # The watermark alone can bring outcomes, and no offset vouches for those.
         self._behind, self._survey_at_s = True, 0.0
 
-    def start(self, offsets: Offsets) -> None:
-        super().start(offsets)
+    def start(self, output: Output) -> None:
+        super().start(output)
         if self._manifest.format < FORMAT:  # Only one learner gets past the fence.
             self._transport.transact(self._manifest.records(self._fleet), {})
 
-    def read(self, watermark: int, waiting_labels: int) -> Delivery | None:
+    def read(self, watermark: int, waiting_labels: int, most: int) -> Delivery | None:
         if self.reachable and time.monotonic() >= self._survey_at_s:
             self._behind = self._workers_are_behind()
             self._survey_at_s = time.monotonic() + _SURVEY_EVERY_S
-        delivery = super().read(watermark, waiting_labels)
+        delivery = super().read(watermark, waiting_labels, most)
         if delivery and self._behind:  # A label's transaction may still be with them.
             return replace(delivery, step=replace(delivery.step, caught_up=False))
         return delivery
@@ -82,7 +81,9 @@ class LearnerStream(KafkaStream):
     def _open_inbox(self) -> Inbox:
         return _ScoredInbox(self._settings, self._reader, self._ordering)
 
-    def _outputs(self, decisions: pa.Table, outcomes: Outcomes) -> Iterable[Outgoing]:
+    def _outputs(self, output: Output) -> Iterable[Outgoing]:
+        if (outcomes := output.outcomes) is None:
+            return ()
         return [
             (self._fleet.log(post.stage), post.value, None, post.partition, None)
             for stage in self._fleet.stages
@@ -106,7 +107,7 @@ class _ScoredInbox(Inbox):
         none, scorer = reader.intake.transactions(self._rows), Scorer(settings)
         layout = Layout(settings)
         histories = np.empty((0, len(layout.histories) + 2 * len(layout.nominals)), np.float32)
-        self._nothing = none, scorer.decide(none, none.time, scorer.rows(none, [histories]))
+        self._nothing = none, scorer.decide(none, none.time, scorer.rows(none, [histories])).table
 
     def take(self, release: Release, watermark: int) -> Delivery | None:
         while self._newest and self._newest[0][0] <= release.poll:

@@ -8,8 +8,9 @@ import msgspec
 from streamfraud.errors import UserError
 from streamfraud.settings import Settings
 from streamfraud_connectors.kafka.clients import Clients
-from streamfraud_connectors.kafka.fleet.blobs import Blobs, Tail, blob_records
+from streamfraud_connectors.kafka.fleet.blobs import Blobs, blob_records
 from streamfraud_connectors.kafka.fleet.topics import FleetTopics
+from streamfraud_connectors.kafka.tail import Tail
 from streamfraud_connectors.kafka.transport import Outgoing
 from streamfraud_connectors.workspace.manifest import Manifest
 from streamfraud_connectors.workspace.migrations import upgraded

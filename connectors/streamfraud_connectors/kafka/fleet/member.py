@@ -24,16 +24,18 @@ from streamfraud.primitives.durations import NEVER
 from streamfraud.scoring.model import Model
 from streamfraud.scoring.playbook import Playbook
 from streamfraud.settings import Settings
+from streamfraud_connectors.codecs.reader import Reader
 from streamfraud_connectors.kafka.backlog import Backlog
 from streamfraud_connectors.kafka.clients import Clients
 from streamfraud_connectors.kafka.connection import Connection
-from streamfraud_connectors.kafka.fleet.blobs import Blobs, Tail
+from streamfraud_connectors.kafka.fleet.blobs import Blobs
 from streamfraud_connectors.kafka.fleet.manifest import LIST, MODEL, PLAYBOOK, read_fleet_manifest
 from streamfraud_connectors.kafka.fleet.progress import progress_of, time_of
 from streamfraud_connectors.kafka.fleet.shards import Shards
 from streamfraud_connectors.kafka.fleet.topics import FleetTopics
 from streamfraud_connectors.kafka.outputs import dead_letter_record, decision_records
-from streamfraud_connectors.kafka.reader import Reader, fates, joined, set_aside
+from streamfraud_connectors.kafka.polled import fates, joined, set_aside
+from streamfraud_connectors.kafka.tail import Tail
 from streamfraud_connectors.kafka.transport import Mark, Outgoing, Polled, place
 from streamfraud_connectors.prometheus import Exporter
 from streamfraud_connectors.vitals import DAMAGED_MODEL
@@ -173,7 +175,7 @@ class Member:
         for name in marks.keys() & self._progress.keys():
             self._progress[name] = Progress(self._progress[name].lag, times[name])
         if turn.decisions:
-            self._exporter.served(turn.decisions, turn.produced_ms)
+            self._exporter.served(turn.decisions["score"].to_numpy(), turn.produced_ms)
 
     def _admit(
         self, inputs: Polled

@@ -5,13 +5,16 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from streamfraud.drivers.resuming import recover
+from streamfraud.drivers.core import Core
+from streamfraud.drivers.resuming import join, unpublished
 from streamfraud.engine.engine import Engine
+from streamfraud.engine.retraining import InlineTrainer
 from streamfraud.errors import UserError
 from streamfraud.fleet.seeding import seeds
 from streamfraud.primitives.durations import spell_duration
 from streamfraud.scoring.model import Model
 from streamfraud.settings import Settings
+from streamfraud_connectors.codecs.reader import Reader
 from streamfraud_connectors.kafka.clients import Clients
 from streamfraud_connectors.kafka.connection import Connection
 from streamfraud_connectors.kafka.fleet.blobs import blob_records
@@ -23,11 +26,11 @@ from streamfraud_connectors.kafka.fleet.manifest import (
     find_fleet_manifest,
 )
 from streamfraud_connectors.kafka.fleet.topics import FleetTopics
-from streamfraud_connectors.kafka.reader import Reader
 from streamfraud_connectors.kafka.stream import KafkaStream, Owner
 from streamfraud_connectors.kafka.transport import Mark
+from streamfraud_connectors.prometheus import Exporter
+from streamfraud_connectors.workspace.controls import Controls
 from streamfraud_connectors.workspace.folder import for_daemon
-from streamfraud_connectors.workspace.lists import read_lists
 from streamfraud_connectors.workspace.manifest import Manifest, has_manifest
 from streamfraud_connectors.workspace.migrations import FORMAT
 
@@ -58,10 +61,20 @@ def set_up(
             # An attempt that failed has left offsets too, but has read nothing.
             firsts = {name: offsets.start for name, offsets in stream.retained().items()}
             unread = blank and stream.committed().items() <= firsts.items()
-            engine, position, _ = recover(stream, workspace.checkpoints, accept_gap or unread)
+            core = Core(
+                workspace.checkpoints,
+                workspace.models,
+                InlineTrainer(),
+                Exporter(settings),
+                Controls(workspace, secret),
+            )
+            join(stream, core, accept_gap or unread)
+            while (rest := unpublished(core, ()))[0].decisions:
+                stream.commit(rest[0])
+                core.move(published=rest[1])
+        engine = core.engine
         champion = workspace.models.champion()
-        workspace.checkpoints.checkpoint(engine, position)
-        engine.scorer.lists = read_lists(settings, secret)
+        core.save()
         manifest = FleetManifest(
             FORMAT, Manifest.of(settings, secret), engine.learner.ledger.rows.stop
         )

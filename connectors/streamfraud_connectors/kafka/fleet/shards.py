@@ -10,9 +10,10 @@ from streamfraud.errors import CorruptError
 from streamfraud.fleet.shard import Shard
 from streamfraud.primitives.durations import SECOND
 from streamfraud.settings import Settings
-from streamfraud_connectors.kafka.fleet.blobs import Blobs, Tail, blob_records
+from streamfraud_connectors.kafka.fleet.blobs import Blobs, blob_records
 from streamfraud_connectors.kafka.fleet.manifest import SNAPSHOT
 from streamfraud_connectors.kafka.fleet.topics import FleetTopics
+from streamfraud_connectors.kafka.tail import Tail
 from streamfraud_connectors.kafka.transport import Mark, Transport
 from streamfraud_connectors.workspace.manifest import stored_keys
 from streamfraud_connectors.workspace.migrations import upgraded

@@ -1,0 +1,145 @@
+"""uvicorn in a thread of its own, with the limits on clients that it lacks."""
+
+import asyncio
+import errno
+import ipaddress
+import socket
+import ssl
+from threading import Thread
+from typing import Any
+
+import msgspec
+import uvicorn
+import uvloop
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+from streamfraud.errors import FatalError, UserError
+from streamfraud.primitives.durations import SECOND
+from streamfraud.settings.running import Http
+from streamfraud_connectors.http.app import App
+from streamfraud_connectors.http.desk import Order
+
+_HEAD_BYTES = 32_768
+_IDLE_S = 75  # Longer than a load balancer's usual 60, so that it is the one to hang up.
+_DRAIN_S = 5
+
+
+def _protocol(limits: Http) -> type[asyncio.Protocol]:
+    class Protocol(HttpToolsProtocol):
+        """A request must be whole within `http.timeout` of its start, or of the connection's."""
+
+        _deadline: asyncio.TimerHandle | None = None
+        _head: int | None = 0  # The bytes that have come while the headers are not whole.
+
+        def connection_made(self, transport: Any) -> None:
+            super().connection_made(transport)
+            if len(self.connections) > limits.connections:
+                self._refuse(
+                    503, "Service Unavailable", "more are open than http.connections allows"
+                )
+            self._arm()
+
+        def connection_lost(self, exc: Exception | None) -> None:
+            self._disarm()
+            super().connection_lost(exc)
+
+        def data_received(self, data: bytes) -> None:
+            was_in_head = self._head is not None
+            super().data_received(data)
+            if was_in_head and self._head is not None and self._deadline:
+                self._head += len(data)
+                if self._head > _HEAD_BYTES:
+                    self._refuse(431, "Request Header Fields Too Large", "the headers are too long")
+
+        def on_message_begin(self) -> None:
+            super().on_message_begin()
+            self._arm()
+
+        def on_headers_complete(self) -> None:
+            self._head = None
+            super().on_headers_complete()
+
+        def on_message_complete(self) -> None:
+            self._disarm()
+            self._head = 0
+            super().on_message_complete()
+
+        def _arm(self) -> None:
+            if not self._deadline:
+                refusal = 408, "Request Timeout", "the request was not whole within http.timeout"
+                self._deadline = self.loop.call_later(
+                    limits.timeout / SECOND, self._refuse, *refusal
+                )
+
+        def _disarm(self) -> None:
+            if self._deadline:
+                self._deadline.cancel()
+                self._deadline = None
+
+        def _refuse(self, status: int, phrase: str, cause: str) -> None:
+            body = msgspec.json.encode({"error": cause})
+            head = f"HTTP/1.1 {status} {phrase}\r\ncontent-type: application/json\r\nretry-after: 1"
+            head += f"\r\nconnection: close\r\ncontent-length: {len(body)}\r\n\r\n"
+            if not self.transport.is_closing():
+                self.transport.write(head.encode() + body)
+                self.transport.close()
+
+    return Protocol
+
+
+class Server:
+    def __init__(self, app: App, limits: Http, has_token: bool) -> None:
+        config = uvicorn.Config(
+            app,
+            http=_protocol(limits),
+            ws="none",
+            lifespan="off",
+            interface="asgi3",
+            log_config=None,
+            log_level="error",
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            timeout_keep_alive=_IDLE_S,
+            timeout_graceful_shutdown=_DRAIN_S,
+            ssl_certfile=limits.ssl_certfile,
+            ssl_keyfile=limits.ssl_keyfile,
+        )
+        try:
+            config.load()
+        except (OSError, ssl.SSLError) as error:
+            raise UserError(f"cannot load http.ssl_certfile or ssl_keyfile: {error}") from None
+        listener = _listen(limits.host, limits.port, has_token)
+        self.port: int = listener.getsockname()[1]
+        self._server, self._loop = uvicorn.Server(config), uvloop.new_event_loop()
+        work = self._server.serve([listener])
+        self.thread = Thread(target=self._loop.run_until_complete, args=[work], daemon=True)
+        self.thread.start()
+
+    def answer(self, orders: list[Order]) -> None:
+        """From any thread."""
+        self._loop.call_soon_threadsafe(_wake, orders)
+
+    def drain(self) -> None:
+        """Take no more. Its thread ends once those under way are answered."""
+        self._server.should_exit = True
+
+
+def _wake(orders: list[Order]) -> None:
+    for order in orders:
+        if not order.waiter.done():
+            order.waiter.set_result(None)
+
+
+def _listen(host: str, port: int, has_token: bool) -> socket.socket:
+    try:
+        family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+        if not has_token and not ipaddress.ip_address(address[0]).is_loopback:
+            raise UserError(
+                f"http.host = {host!r} is not loopback, so it needs STREAMFRAUD_HTTP_TOKEN"
+            )
+        return socket.create_server(address, family=family, backlog=2048)
+    except OSError as error:
+        passing = error.errno in (errno.EADDRINUSE, errno.EADDRNOTAVAIL, socket.EAI_AGAIN)
+        message = f"cannot serve HTTP on {host}:{port}: {error.strerror}"
+        raise (FatalError if passing else UserError)(message) from None

@@ -1,0 +1,54 @@
+"""A tree of values, arrays and Arrow tables as MessagePack. It is far quicker than an archive."""
+
+from functools import lru_cache
+from typing import Any
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+from msgspec.msgpack import Ext
+
+_ARRAY, _TEXT, _COLUMN, _TABLE = range(4)
+_FEW = 64
+
+
+def _pack(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        return Ext(_ARRAY, _plain.encode((_spelt(value.dtype), value.shape, value.tobytes())))
+    if isinstance(value, np.generic):
+        return value.item()
+    if isinstance(value, pa.StringArray) and len(value) <= _FEW:
+        return Ext(_TEXT, _plain.encode(value.to_pylist()))
+    is_column, sink = isinstance(value, pa.Array), pa.BufferOutputStream()
+    table = pa.table({"values": value}) if is_column else value
+    with pa.ipc.new_stream(sink, table.schema) as writer:
+        writer.write_table(table)
+    return Ext(_COLUMN if is_column else _TABLE, sink.getvalue().to_pybytes())
+
+
+def _unpack(code: int, data: memoryview) -> Any:
+    if code == _ARRAY:
+        kind, shape, cells = msgspec.msgpack.decode(data)
+        return np.frombuffer(bytearray(cells), _dtype(kind)).reshape(shape)
+    if code == _TEXT:
+        return pa.array(msgspec.msgpack.decode(data), pa.string())
+    table = pa.ipc.open_stream(bytes(data)).read_all()
+    table.validate(full=True)
+    return table["values"].combine_chunks() if code == _COLUMN else table
+
+
+@lru_cache
+def _spelt(dtype: np.dtype[Any]) -> str:
+    """As "<f4", or as "key:<u8 time:<i8"."""
+    return " ".join(f"{name}:{dtype[name].str}" for name in dtype.names or ()) or dtype.str
+
+
+@lru_cache
+def _dtype(spelt: str) -> np.dtype[Any]:
+    fields: Any = [tuple(field.split(":")) for field in spelt.split()]
+    return np.dtype(fields if ":" in spelt else spelt)
+
+
+_plain = msgspec.msgpack.Encoder()
+pack = msgspec.msgpack.Encoder(enc_hook=_pack).encode
+unpack = msgspec.msgpack.Decoder(ext_hook=_unpack).decode

@@ -1,0 +1,129 @@
+"""The engine with its journal, for one thread at a time. What it has journalled is the truth."""
+
+import time
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from threading import RLock
+from typing import Any, Protocol
+
+from streamfraud.drivers.supervising import Supervisor
+from streamfraud.engine.engine import Engine
+from streamfraud.engine.ports import Controls, Position, Store, Trainer
+from streamfraud.errors import FatalError
+from streamfraud.events import Step
+from streamfraud.ledger.served import Decisions
+from streamfraud.primitives.compiled import Array
+from streamfraud.training.registry import Registry
+
+CHORES_EVERY_S = 0.2
+
+
+class Observer(Protocol):
+    def beat(self, ready: bool) -> None:
+        """The loop is turning. `ready` says whether a transaction would now be decided."""
+
+    def served(self, scores: Array, produced_ms: Array) -> None: ...
+
+    def obstructed(self, obstacles: Mapping[str, str]) -> None:
+        """What now keeps records waiting, by cause."""
+
+    def training(self, seconds: float) -> None:
+        """How long the running job has run, or 0."""
+
+    def trained(self, outcome: str, seconds: float, raced: bool) -> None: ...
+
+    def publish(self, engine: Engine, totals: dict[str, int], lag: dict[str, int]) -> None: ...
+
+
+class Core:
+    """`lag` and `obstacles` are the stream's, and `inline_at_s` is when HTTP last brought work."""
+
+    engine: Engine
+    position: Position
+
+    def __init__(
+        self,
+        store: Store,
+        models: Registry,
+        trainer: Trainer,
+        observer: Observer,
+        controls: Controls,
+    ) -> None:
+        self.store, self.observer, self.is_open = store, observer, False
+        self.lag: dict[str, int] = {}
+        self.obstacles: Mapping[str, str] = {}
+        self.inline_at_s = -float("inf")
+        self._supervisor, self._controls = Supervisor(models, trainer, observer.trained), controls
+        self._lock, self._is_spoilt = RLock(), False
+
+    def open(self, engine: Engine, position: Position) -> None:
+        with self._lock:
+            engine.take_counts()
+            engine.scorer.playbook, engine.scorer.lists = (
+                self._controls.playbook,
+                self._controls.lists,
+            )
+            for table in engine.scorer.tables.values():
+                table.reserve()
+            self.engine, self.position, self.is_open = engine, position, True
+
+    @contextmanager
+    def held(self) -> Iterator[Engine]:
+        with self._lock:
+            if self._is_spoilt:
+                raise FatalError("An earlier batch failed, so memory is ahead of the journal.")
+            yield self.engine
+
+    def take(
+        self,
+        step: Step,
+        counts: Counter[str],
+        served: Decisions | None = None,
+        inline: bool = False,
+        **moves: Any,
+    ) -> Decisions:
+        """Returns once the decisions are on the disk. `moves` are changes to the position."""
+        with self.held() as engine:
+            self._is_spoilt = True
+            served = engine.take(step, served)
+            if not inline:
+                engine.learner.watch()
+            totals = self.position.totals.copy()
+            for own in (counts, engine.take_counts(), {"inline decisions": inline * len(served)}):
+                totals |= {name: totals.get(name, 0) + n for name, n in own.items() if n}
+            self.position = replace(self.position, totals=totals, **moves)
+            self.store.journal(step, served, self.position, inline)
+            self._is_spoilt = False
+            return served
+
+    def move(self, **moves: Any) -> None:
+        """Change the position in memory. The next batch journals it."""
+        with self.held():
+            self.position = replace(self.position, **moves)
+
+    def save(self, when_due: bool = False) -> None:
+        with self.held() as engine:
+            if not when_due:
+                self.store.checkpoint(engine, self.position)
+            elif self.store.wants_checkpoint(engine):
+                self.store.start_checkpoint(engine, self.position)
+
+    def chores(self, show: bool = True) -> None:
+        """Each takes the engine on its own, so that a request waits for one at most."""
+        controls = self._controls
+        controls.poll()
+        with self.held() as engine:
+            engine.scorer.playbook, engine.scorer.lists = controls.playbook, controls.lists
+            self._supervisor.turn(engine)
+        if not show:
+            return
+        time.sleep(0)
+        with self.held() as engine:
+            totals = self.position.totals | {f"reloads {k}": n for k, n in controls.reloads.items()}
+            if (published := self.position.published) is not None and self.position.epoch:
+                totals["unpublished"] = engine.learner.ledger.rows.stop - published
+            self.observer.training(self._supervisor.running_s)
+            self.observer.obstructed({**self.obstacles, **controls.obstacles})
+            self.observer.publish(engine, totals, self.lag)
