@@ -66,7 +66,7 @@ class Core:
                 self._controls.lists,
             )
             for table in engine.scorer.tables.values():
-                table.reserve()
+                table.reserve(engine.learner.watermark)
             self.engine, self.position, self.is_open = engine, position, True
 
     @contextmanager

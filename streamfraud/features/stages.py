@@ -171,9 +171,9 @@ class NominalStage:
     def roll(self, batch: Batch) -> Array:
         transactions, rows = batch.transactions, len(batch.transactions)
         keys = np.concatenate([transactions.keys, batch.outcomes.keys])[:, self._first :]
-        keys, lines = [np.ones(len(keys), np.uint64), *keys.T], batch.outcome_lines
+        columns, lines = [np.ones(len(keys), np.uint64), *keys.T], batch.outcome_lines
         sums = np.full((len(self.tables), rows, 3), np.nan)
-        for table, column, out in zip(self.tables.values(), keys, sums, strict=True):
+        for table, column, out in zip(self.tables.values(), columns, sums, strict=True):
             slots = table.slots(column, batch.watermark_before)
             rolling.roll_values(
                 table["counts"],

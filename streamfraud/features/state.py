@@ -47,10 +47,10 @@ class KeyedState:
                 lines.keep(slots)
         return slots
 
-    def reserve(self) -> None:
+    def reserve(self, watermark: int) -> None:
         """Make room now, so that the next new key need not wait for a copy of the table."""
         if len(self) == len(self.marks) < self._limit:
-            self._make_room(np.zeros(1024, np.uint64), NEVER)
+            self._make_room(np.zeros(1024, np.uint64), watermark)
 
     def take_evicted(self) -> int:
         evicted, self._evicted = self._evicted, 0

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import uuid
 from contextlib import closing, contextmanager
+from http.client import HTTPConnection
 from urllib.error import HTTPError
 from urllib.request import ProxyHandler, build_opener
 
@@ -30,11 +31,25 @@ def toml(value):
     return json.dumps(value, default=str)
 
 
+def write_config(path, keys):
+    path.write_text("".join(f"{section} = {toml(given)}\n" for section, given in keys.items()))
+    return path
+
+
 def stored_features(folder):
     ledger = Workspace(folder).snapshot().learner.ledger
     table = pa.concat_tables(ledger.served(first)[1] for first, _ in ledger.chunks(NEVER))
     features = pa.Table.from_struct_array(table["features"]).to_pandas()
     return features.set_axis(table["id"].to_pylist())
+
+
+def ask(port, method, path, body=None, **headers):
+    """The status, and the JSON that came with it."""
+    body = json.dumps(body) if isinstance(body, dict | list) else body
+    with closing(HTTPConnection("127.0.0.1", port, timeout=60)) as connection:
+        connection.request(method, path, body, headers)
+        response = connection.getresponse()
+        return response.status, json.loads(response.read())
 
 
 class Deployment:
@@ -58,9 +73,7 @@ class Deployment:
         keys = {}
         for layer in (ours, self._keys, changes):
             keys |= {section: keys.get(section, {}) | given for section, given in layer.items()}
-        path = self.folder / f"{name}.toml"
-        path.write_text("".join(f"{section} = {toml(given)}\n" for section, given in keys.items()))
-        return path
+        return write_config(self.folder / f"{name}.toml", keys)
 
     def admin(self):
         return KafkaAdminClient(bootstrap_servers=self.broker.address)
@@ -212,6 +225,22 @@ class Run:
                 return response.status, response.read().decode()
         except HTTPError as error:
             return error.code, ""
+
+    @property
+    def port(self):
+        return self.wait_for("serving decisions")["port"]
+
+    def answering(self):
+        self.until(lambda: self.ask("GET", "/readyz")[0] == 200, "readiness to answer")
+        return self
+
+    def ask(self, method, path, body=None, **headers):
+        return ask(self.port, method, path, body, **headers)
+
+    def decide(self, body):
+        status, answer = self.ask("POST", "/v1/decisions", body)
+        assert status == 200, answer
+        return answer
 
     def metric(self, name, **labels):
         for family in text_string_to_metric_families(self.get("/metrics")[1]):

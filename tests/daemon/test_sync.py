@@ -1,15 +1,15 @@
 import fcntl
-import sys
+from types import SimpleNamespace
 
-from streamfraud_connectors.workspace import archive, journal
+from tests.daemon.payments import payment
 
 
-def test_on_macos_every_sync_reaches_the_drive(tmp_path, monkeypatch):
-    asked = []
-    monkeypatch.setattr(sys, "platform", "darwin")
+def test_on_macos_every_sync_reaches_the_drive(rig, monkeypatch):
+    asked, daemon = [], rig().run()
+    monkeypatch.setattr(
+        "streamfraud_connectors.workspace.archive.sys", SimpleNamespace(platform="darwin")
+    )
     monkeypatch.setattr(fcntl, "F_FULLFSYNC", 51, raising=False)
     monkeypatch.setattr(fcntl, "fcntl", lambda _, command: asked.append(command))
-    with archive.atomic(tmp_path / "file") as file:
-        file.write(b"x")
-    journal.append(tmp_path / "journal", None, None, None)
-    assert asked == [51] * 3  # The file, its folder and the journal.
+    monkeypatch.delattr("os.fsync")
+    assert daemon.send([payment(1)]).run().decisions and set(asked) == {51}

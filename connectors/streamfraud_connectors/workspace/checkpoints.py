@@ -63,7 +63,9 @@ class Checkpoints:
     def replay(self, batches: int | None = None) -> tuple[Engine, Position, Entry | None]:
         """Rebuild the engine, under the settings that it ran with, and change no file."""
         saved, self._saved = self._saved or self._load(), None
-        engine, last = Engine(Settings.parse(saved["settings"]), self._store), None
+        ran, last = Settings.parse(saved["settings"]), None
+        same = stored_keys(ran) == stored_keys(self._settings)
+        engine = Engine(self._settings if same else ran, self._store)
         engine.restore(saved["engine"])
         engine.scorer.champion = self._models.champion()
         names = Layout(engine.settings).names
@@ -80,7 +82,7 @@ class Checkpoints:
             if last is None or path >= last.path:
                 os.truncate(path, last.end if last and path == last.path else 0)
         self._batches, self._journal = batches, None
-        changed = stored_keys(replayed.settings) != stored_keys(self._settings)
+        changed = replayed.settings is not self._settings
         engine = replayed.under(self._settings) if changed else replayed
         if changed or self._is_old or self._newest() > self._base:
             self.checkpoint(engine, position)
