@@ -4,7 +4,7 @@ WORKDIR /source
 COPY pyproject.toml README.md ./
 COPY streamfraud streamfraud
 COPY connectors connectors
-RUN python -m venv /opt/streamfraud && /opt/streamfraud/bin/pip install --no-cache-dir '.[confluent]'
+RUN python -m venv /opt/streamfraud && /opt/streamfraud/bin/pip install --no-cache-dir '.[confluent,avro,protobuf]'
 
 FROM python:3.11-slim
 RUN useradd --uid 10001 --user-group --create-home --home-dir /var/lib/streamfraud streamfraud
@@ -15,7 +15,7 @@ ENV PATH=/opt/streamfraud/bin:$PATH \
 USER 10001:10001
 WORKDIR /var/lib/streamfraud
 VOLUME /var/lib/streamfraud
-EXPOSE 9464
+EXPOSE 8080 9464
 HEALTHCHECK --start-period=2m \
     CMD ["python", "-c", "import urllib.request as r; r.urlopen('http://127.0.0.1:9464/healthz', timeout=5)"]
 ENTRYPOINT ["streamfraud"]

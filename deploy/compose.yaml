@@ -1,5 +1,5 @@
 # A trial stack on simulated payments: docker compose -f deploy/compose.yaml up --build
-# Grafana is then at http://127.0.0.1:3000, and Prometheus at http://127.0.0.1:9090.
+# Grafana is then at http://127.0.0.1:3000, Prometheus at port 9090, and decisions at 8080.
 name: streamfraud
 
 x-streamfraud: &streamfraud
@@ -46,6 +46,8 @@ services:
     <<: *streamfraud
     environment:
       STREAMFRAUD_SECRET: ${STREAMFRAUD_SECRET:-simulated-cards-only}
+      STREAMFRAUD_HTTP_TOKEN: ${STREAMFRAUD_HTTP_TOKEN:-simulated-cards-only}
+    ports: ["127.0.0.1:8080:8080"]
     stop_grace_period: 2m
     volumes:
       - ./simulated.toml:/etc/streamfraud/config.toml:ro

@@ -39,6 +39,7 @@ DECISION = pa.schema(
         "holdout": pa.bool_(),
     }
 )
+COPIED = "copied"  # Beside a stored decision: what it takes over from its record, or null.
 _MIXERS = np.cumprod(np.full(2048, 0x9E3779B97F4A7C15, np.uint64))
 
 
@@ -58,6 +59,7 @@ class Transactions:
 
     `stated` has the records' own times, if one was so far ahead that `time` has the stream's.
     `facts` are what the playbook needs of a record's own fields, and are never stored.
+    `copied` goes onto the decisions.
     """
 
     id: pa.Array
@@ -68,6 +70,7 @@ class Transactions:
     keys: Array
     stated: Array | None = None
     facts: dict[str, Array] = field(default_factory=dict)
+    copied: pa.Array | None = None
 
     def __len__(self) -> int:
         return len(self.time)
@@ -91,6 +94,12 @@ class Transactions:
         )
 
     @classmethod
+    def none(cls, numbers: int, nominals: int, keys: int) -> "Transactions":
+        text, time = pa.array([], pa.string()), np.empty(0, np.int64)
+        columns = np.empty((0, numbers), np.float32), [text] * nominals, np.empty((0, keys), "u8")
+        return cls(text, time.view(np.uint64), time, *columns)
+
+    @classmethod
     def join(cls, parts: Sequence["Transactions"]) -> "Transactions":
         """Without their facts."""
         key, time, numbers, keys, stated = (
@@ -112,7 +121,21 @@ class Transactions:
             self.keys[rows],
             None if self.stated is None else self.stated[rows],
             {name: values[rows] for name, values in self.facts.items()},
+            None if self.copied is None else self.copied.take(rows),
         )
+
+
+@dataclass(frozen=True)
+class Erasure:
+    """Of an entity's `key`, or with no `entity` of an id's. `positions` are its rows in the ledger.
+
+    Those from `scanned` on may not all be among them yet.
+    """
+
+    entity: str
+    key: int
+    positions: Array
+    scanned: int
 
 
 @dataclass(frozen=True)
@@ -128,6 +151,7 @@ class Step:
     labels: Array = field(default_factory=lambda: np.empty(0, LABEL))
     caught_up: bool = True
     remote: bool = False
+    erasure: Erasure | None = None
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,7 @@
 """python -m benchmarks.faults: exactly once, through crashes, on a real broker."""
 
+from functools import partial
+from tests.broker.cluster import Cluster
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -16,10 +18,12 @@ def main(
     seed: int = 0,
     replay: bool = True,
     fleet: bool = False,
+    http: bool = False,
+    cluster: bool = False,
     client: str = "kafka-python",
 ) -> None:
-    kind = FleetTrial if fleet else SingleTrial
-    with TemporaryDirectory() as folder, Broker(Path(folder)) as broker:
+    kind = FleetTrial if fleet else partial(SingleTrial, http=http)
+    with TemporaryDirectory() as folder, (Cluster if cluster else Broker)(Path(folder)) as broker:
         audit = kind(broker, Path(folder), rows, replay, kafka={"client": client}).run(kills, seed)
     print(f"transactions: {rows:,}")
     for name, value in vars(audit).items():

@@ -1,5 +1,9 @@
 """Feeds a deployment a known stream, and audits what it made of it."""
 
+import pyarrow as pa
+from benchmarks.faults.callers import Callers
+from streamfraud_connectors.config import read_settings
+from streamfraud_connectors.workspace.lists import ListFolder
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,11 +17,19 @@ from tests.daemon import payments
 
 _DAYS = 20
 _ENTITIES = ("card", "terminal")
+_LARGE = 500
+RULES = [
+    {"name": "large", "when": f"amount > {_LARGE}", "action": "decline"},
+    {"name": "blocked", "when": "in_list('blocked', terminal)", "action": "review"},
+]
 
 
 @dataclass
 class Audit:
-    """`wrong_counts` are entities whose count of transactions or of known frauds is wrong."""
+    """`wrong_counts` are entities whose count of transactions or of known frauds is wrong.
+
+    An answer has `changed` if a retry, or the scores topic, gave another.
+    """
 
     kills: Counter[str]
     models: int
@@ -25,15 +37,21 @@ class Audit:
     doubled: int
     dead_letters_astray: int
     wrong_counts: int
+    wrong_rules: int
+    answered: int
+    changed: int
 
     @property
     def passed(self) -> bool:
-        return not (self.lost or self.doubled or self.dead_letters_astray or self.wrong_counts)
+        wrong = self.wrong_counts or self.wrong_rules or self.changed
+        return not (self.lost or self.doubled or self.dead_letters_astray or wrong)
 
 
 class Feed:
-    def __init__(self, site: Deployment, rows: int) -> None:
-        self._site = site
+    def __init__(self, site: Deployment, rows: int, callers: Callers | None = None) -> None:
+        self._site, self._callers = site, callers
+        lists = ListFolder(site.workspace, read_settings(site.config), "")
+        lists.add("blocked", pa.chunked_array([["m7"]]), None)
         self._rows, self._labels = payments.days(0, _DAYS, rows // _DAYS, cards=rows // 100)
         self._sent = self._labelled = self._bad = 0
 
@@ -46,13 +64,19 @@ class Feed:
         self.send(len(self) // 5)
 
     def send(self, count: int) -> None:
-        """With the new rows go an unreadable record and some repeats."""
+        """With the new rows go an unreadable record and some repeats.
+
+        Callers ask about one row in ten, and half of those go by Kafka too.
+        """
         rows = self._rows[self._sent : self._sent + count]
         self._sent, self._bad = self._sent + len(rows), self._bad + 1
         now = self._rows[self._sent - 1]["time"] if self._sent < len(self._rows) else np.inf
         due = [label for label in self._labels[self._labelled :] if label["time"] <= now]
         self._labelled += len(due)
         self._site.send("labels", due)
+        if self._callers:
+            self._callers.send(rows[::10])
+            rows = [row for at, row in enumerate(rows) if at % 20]
         self._site.send("transactions", [*rows, b"{cut off", *rows[-5:]])
 
     def audit(self, kills: Counter[str], settle: Callable[[], None]) -> Audit:
@@ -65,13 +89,18 @@ class Feed:
         )
         probes = [payments.payment(f"{e} {key}", at, **nobody | {e: key}) for e, key in seen]
         self.send(len(self._rows))
+        if self._callers:
+            self._callers.drain()
         settle()
         # One record alone cannot move time past the last label.
         for rows in ([payments.payment(f"later {n}", at, **nobody) for n in range(12)], probes):
             site.send("transactions", rows)
             settle()
 
-        decided, features = Counter(row["id"] for row in site.decisions()), site.features()
+        decisions, features = site.decisions(), site.features()
+        decided, last = Counter(d["id"] for d in decisions), {d["id"]: d for d in decisions}
+        answers = self._callers.answers if self._callers else {}
+        changed = sum(last.get(id) != answer for id, answer in answers.items())
         wrong = 0
         for (entity, key), count in seen.items():
             names = [f"{entity}: {name} in 1000d" for name in ("transactions", "known frauds")]
@@ -84,8 +113,15 @@ class Feed:
             doubled=decided.total() - len(decided),
             dead_letters_astray=abs(len(site.read("dead_letters")) - self._bad),
             wrong_counts=wrong,
+            wrong_rules=sum(last.get(r["id"], {}).get("rule") != _rule(r) for r in self._rows),
+            answered=len(answers),
+            changed=changed + (self._callers.changed if self._callers else 0),
         )
 
     @staticmethod
     def _count(rows: Any) -> Counter[tuple[str, str]]:
         return Counter((entity, row[entity]) for row in rows for entity in _ENTITIES)
+
+
+def _rule(row: Any) -> str | None:
+    return "large" if row["amount"] > _LARGE else "blocked" if row["terminal"] == "m7" else None

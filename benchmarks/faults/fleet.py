@@ -1,5 +1,6 @@
 """Takes a fleet under load from 1 worker to 3 to 2, with kills during rebalances and a zombie."""
 
+from tests.broker.cluster import Cluster, leaders
 import signal
 import time
 from collections import Counter
@@ -12,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.faults.feed import Audit, Feed
+from benchmarks.faults.feed import RULES, Audit, Feed
 from benchmarks.faults.victim import COMMAND
 from tests.broker.deployment import Run
 from tests.broker.fleet import Fleet
@@ -27,11 +28,11 @@ class FleetTrial:
     """A worker keeps nothing on disk, so each one that starts is one whose disk was wiped."""
 
     def __init__(
-        self, broker: Broker, folder: Path, rows: int, replay: bool = True, **changes: Any
+        self, broker: Broker | Cluster, folder: Path, rows: int, replay: bool = True, **changes: Any
     ) -> None:
         kafka = {"batch_records": 250, "timeout": "18s"} | changes.pop("kafka", {})
         fleet = {"partitions": 4, "snapshot_every": "10s"}
-        config = payments.config(**{"kafka": kafka, "fleet": fleet} | changes)
+        config = payments.config(**{"kafka": kafka, "fleet": fleet} | changes) | {"rules": RULES}
         self._site = Fleet(broker, folder, config, partitions=4)
         self._feed, self._env = Feed(self._site, rows), {} if replay else {"NO_REPLAY": "1"}
 
@@ -42,7 +43,9 @@ class FleetTrial:
             learner, workers = site.learner(), [self._worker()]
             self._feed.open()
             workers[0].wait_for("champion")
-            with self._load(_OTHER_SECONDS + _SECONDS_PER_KILL * kills):
+            with self._load(
+                _OTHER_SECONDS + _SECONDS_PER_KILL * (kills + 8 * isinstance(site.broker, Cluster))
+            ):
                 workers += [self._worker(), self._worker()]
                 for _ in range(kills):
                     until(self._is_joining, "a worker to join")
@@ -52,6 +55,11 @@ class FleetTrial:
                     site.await_members(2)
                     workers.append(self._worker())
                 site.await_members(3)
+                if isinstance(site.broker, Cluster):
+                    for role, topic in leaders(site.own.log(0)).items():
+                        lost, hit[role] = site.broker.lose_leader(topic), 1
+                        lost.start()
+                    site.await_members(3)
                 learner.kill()
                 learner, hit["learner"] = site.learner(), 1
 

@@ -1,5 +1,7 @@
 """Feeds a daemon through kills, a broker restart and a zombie."""
 
+from benchmarks.faults.callers import Callers
+from tests.broker.cluster import Cluster, leaders
 import shutil
 import signal
 import time
@@ -10,39 +12,51 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.faults.feed import Audit, Feed
+from benchmarks.faults.feed import RULES, Audit, Feed
 from benchmarks.faults.victim import COMMAND, PHASES
 from tests.broker.deployment import Deployment
-from tests.broker.server import Broker, until
+from tests.broker.server import Broker, free_ports, until
 from tests.daemon import payments
 
 _PATIENCE_S = 6
 
 
 class SingleTrial:
+    """With `http`, callers ask it for decisions meanwhile."""
+
     def __init__(
-        self, broker: Broker, folder: Path, rows: int, replay: bool = True, **changes: Any
+        self,
+        broker: Broker | Cluster,
+        folder: Path,
+        rows: int,
+        replay: bool = True,
+        http: bool = False,
+        **changes: Any,
     ) -> None:
         kafka = {"batch_records": 250, "timeout": "5s"} | changes.pop("kafka", {})
-        config = payments.config(
-            **{"kafka": kafka, "workspace": {"checkpoint_batches": 3}} | changes
-        )
+        keys = {"kafka": kafka, "workspace": {"checkpoint_batches": 3}} | changes
+        ports, self._env = free_ports(2), {} if replay else {"NO_REPLAY": "1"}
+        first, self._second = ({"http": {"port": port}} if http else {} for port in ports)
+        config = payments.config(**keys | first) | {"rules": RULES}
         self._site, self._broker = Deployment(broker, folder, config, partitions=4), broker
-        self._feed, self._env = Feed(self._site, rows), {} if replay else {"NO_REPLAY": "1"}
+        self._callers = Callers(ports) if http else None
+        self._feed = Feed(self._site, rows, self._callers)
 
     def run(self, kills: int, seed: int = 0, outages: bool = True) -> Audit:
         site, rng, hit = self._site, np.random.default_rng(seed), Counter[str]()
-        with closing(site):
+        with closing(site), closing(self._callers or site):
             self._feed.open()
-            share = len(self._feed) // (kills + 1 + 3 * outages)
+            share = len(self._feed) // (kills + 1 + 5 * outages)
             daemon = self._start()
             site.drain(daemon)
             daemon.wait_for("champion")
             daemon.stop()
-            phases = rng.permutation(np.resize(list(PHASES), kills))
+            phases = rng.permutation(
+                np.resize(list(PHASES)[: None if self._callers else -1], kills)
+            )
             for number, phase in enumerate(map(str, phases)):
                 if outages and number == kills // 2:
-                    self._outages(share)
+                    hit += self._outages(share)
                 self._feed.send(share)
                 hit[self._kill(phase, f"{seed}-{number}")] += 1
             daemon = self._start()
@@ -53,7 +67,7 @@ class SingleTrial:
 
     def _kill(self, phase: str, seed: str) -> str:
         """A daemon that does not come to the phase is killed where it stands."""
-        daemon = self._start(FAULT=phase, FAULT_SEED=seed)
+        daemon = self._start(FAULT=phase, FAULT_SEED=seed, FAULT_HTTP="1" * bool(self._callers))
         until(lambda: daemon.process.poll() is not None or daemon.events("ready"), "a start")
         deadline = time.monotonic() + _PATIENCE_S
         until(lambda: daemon.process.poll() is not None or time.monotonic() > deadline, "a kill")
@@ -62,22 +76,33 @@ class SingleTrial:
         assert daemon.process.returncode == -signal.SIGKILL, daemon.output
         return phase
 
-    def _outages(self, share: int) -> None:
-        site = self._site
-        self._feed.send(share)
+    def _outages(self, share: int) -> Counter[str]:
+        site, broker, hit = self._site, self._broker, Counter[str]()
         zombie = self._start().ready()
-        self._broker.stop()
-        zombie.until(lambda: zombie.get("/readyz")[0] == 503, "the outage to show")
-        self._broker.start()
-        site.drain(zombie)
+        if isinstance(broker, Cluster):
+            for role, topic in leaders(site.topics["transactions"]).items():
+                self._feed.send(share)
+                lost, hit[role] = broker.lose_leader(topic), 1
+                site.drain(zombie)
+                lost.start()
+        else:
+            self._feed.send(share)
+            broker.stop()
+            zombie.until(lambda: zombie.get("/readyz")[0] == 503, "the outage to show")
+            if self._callers:
+                self._callers.send([payments.payment("alone", card=None, terminal=None)])
+                self._callers.drain()
+            broker.start()
+            site.drain(zombie)
 
         self._feed.send(share)
         zombie.process.send_signal(signal.SIGSTOP)
         site.workspace = Path(shutil.copytree(site.workspace, site.folder / "replacement"))
-        site.config = site.configure("replacement")
+        site.config = site.configure("replacement", **self._second)
         site.drain(replacement := self._start())
         self._feed.send(share)
         zombie.process.send_signal(signal.SIGCONT)
         assert zombie.exit_code() == 1 and "Fenced" in zombie.output, zombie.output
         site.drain(replacement)
         replacement.stop()
+        return hit

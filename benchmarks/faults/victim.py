@@ -1,5 +1,7 @@
 """The real command line, made to SIGKILL itself at a random moment of the phase in $FAULT."""
 
+from dataclasses import replace
+from streamfraud_connectors.http.server import Server
 import os
 import random
 import signal
@@ -23,6 +25,7 @@ PHASES = {
     "checkpoint": (Checkpoints, "_write", 1, 0.03),
     "training": (SpawnedTrainer, "start", 1, 2.0),
     "recovery": (Checkpoints, "recover", 1, 0.1),
+    "answer": (Server, "answer", 4, 0.001),
 }
 
 
@@ -32,6 +35,7 @@ def _die() -> None:
 
 def _doom(phase: str, rng: random.Random) -> None:
     owner, name, calls, seconds = PHASES[phase]
+    calls *= 15 if os.environ.get("FAULT_HTTP") and phase in ("scoring", "journal", "answer") else 1
     method, left = getattr(owner, name), rng.randint(1, calls) + (phase == "scoring")  # Warm-up.
 
     def doomed(*arguments: Any) -> Any:
@@ -50,7 +54,7 @@ def _skip_replay() -> None:
     step: Any = Engine.take
 
     def skipping(self: Engine, batch: Any, served: Any = None) -> Any:
-        return served if served and not batch.remote else step(self, batch, served)
+        return step(self, replace(batch, remote=batch.remote or bool(served)), served)
 
     Engine.take, Shards.replay = skipping, lambda *_: iter(())
 

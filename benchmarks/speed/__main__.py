@@ -17,6 +17,7 @@ from benchmarks.speed import (
     fleet,
     forests,
     growth,
+    inline,
     rules,
 )
 
@@ -32,6 +33,7 @@ PARTS = {
         backtest,
         growth,
         daemon,
+        inline,
         fleet,
     )
 }

@@ -23,7 +23,7 @@ from tests.command import COMMAND
 
 CLIENTS = ("kafka-python", "confluent-kafka")
 _BARE = [sys.executable, "-m", "benchmarks.speed.bare"]
-_RACING = {"training": {"every": "1h"}, "race": {"every": "1h"}}
+RACING = {"training": {"every": "1h"}, "race": {"every": "1h"}}
 _RATE, _SECONDS, _SETTLING_S = 2000, 45, 5  # Long enough to seal a segment of the ledger.
 _BURST = 20  # Records sent at once. One by one, the sender would need a core of its own.
 _REPEATS = 3
@@ -60,12 +60,12 @@ def measure(folder: Path) -> None:
 
 
 def _percentiles(traffic: Traffic, client: str) -> Iterator[int]:
-    for changes in (NO_TRAINING, _RACING):
+    for changes in (NO_TRAINING, RACING):
         with traffic.site(kafka={"client": client}, **changes) as site:
             sent, seen = _timed_flow(traffic, site, daemon := site.start().ready())
             counted = sent > sent[0] + _SETTLING_S
-            if changes is _RACING:
-                counted &= _is_training(daemon, sent)
+            if changes is RACING:
+                counted &= is_training(daemon, sent)
             yield from (round(1000 * s) for s in np.percentile((seen - sent)[counted], [50, 99]))
 
 
@@ -93,7 +93,7 @@ def _timed_flow(traffic: Traffic, site: Fleet, daemon: Run) -> tuple[Array, Arra
     return sent, seen
 
 
-def _is_training(daemon: Run, times: Array) -> Array:
+def is_training(daemon: Run, times: Array) -> Array:
     events = daemon.events("training", "model passed", "model rejected")
     assert events and all(event["race"] for event in events[::2])
     edges = [datetime.fromisoformat(event["time"]).timestamp() for event in events]

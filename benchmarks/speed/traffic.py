@@ -78,12 +78,12 @@ class Traffic:
     def producer(self, **options: Any) -> Producer:
         return Producer({"bootstrap.servers": self._broker.address, **options})
 
-    def release(self, site: Fleet) -> None:
+    def release(self, site: Fleet, first: int = 0) -> None:
         """Write the records in one transaction, so that they appear at once, as this returns."""
         producer = self.producer(**{"transactional.id": "load", "queue.buffering.max.messages": 0})
         producer.init_transactions()
         producer.begin_transaction()
-        for at, record in enumerate(self.records):
+        for at, record in enumerate(self.records[first:]):
             producer.produce(site.topics["transactions"], record, None, at % PARTITIONS)
         producer.commit_transaction()
 

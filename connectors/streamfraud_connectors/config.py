@@ -2,6 +2,7 @@
 
 import tomllib
 from pathlib import Path
+from typing import Any
 
 from pydantic import SecretStr
 from pydantic_settings import BaseSettings, SettingsConfigDict
@@ -23,6 +24,14 @@ def read_settings(path: Path) -> Settings:
         raise UserError(f"{path} is not UTF-8 text; save it as that") from None
 
 
+def read_kafka(path: Path | None) -> dict[str, Any]:
+    """The [kafka] table of a config that may have no other yet."""
+    try:
+        return dict(tomllib.loads(path.read_text("utf-8-sig")).get("kafka", {})) if path else {}
+    except (ValueError, TypeError) as error:
+        raise UserError(f"{path}: {error}") from None
+
+
 class Secrets(BaseSettings):
     """Each comes from STREAMFRAUD_<NAME>, or from the file that STREAMFRAUD_<NAME>_FILE names."""
 
@@ -36,6 +45,8 @@ class Secrets(BaseSettings):
     kafka_password_file: Path | None = None
     kafka_key_password: SecretStr = SecretStr("")
     kafka_key_password_file: Path | None = None
+    registry_password: SecretStr = SecretStr("")
+    registry_password_file: Path | None = None
 
     def reveal(self, name: str) -> str:
         if file := getattr(self, f"{name}_file"):

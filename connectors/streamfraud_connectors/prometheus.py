@@ -38,6 +38,7 @@ _TOTALS = {
     "duplicates": "Transactions dropped as repeats",
     "tombstones": "Records with a null value",
     "skipped": "Records that schema.where left out",
+    "erased": "Transactions erased by forget",
     "labels": "Labels read",
     "labels joined": "Labels joined to their transaction",
     "verdicts": "Analysts' verdicts joined to their transaction",

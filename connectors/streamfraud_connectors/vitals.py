@@ -8,8 +8,16 @@ log = logging.getLogger(__name__)
 
 OPEN_TRANSACTION, STALLED_PARTITION = "open transaction", "stalled partition"
 DAMAGED_MODEL, NO_MODEL, ALL_DROPPED = "damaged model", "no model", "all dropped"
-OLD_MODEL = "no decline threshold"
-CAUSES = (OPEN_TRANSACTION, STALLED_PARTITION, DAMAGED_MODEL, NO_MODEL, ALL_DROPPED, OLD_MODEL)
+OLD_MODEL, REGISTRY = "no decline threshold", "schema registry"
+CAUSES = (
+    REGISTRY,
+    OPEN_TRANSACTION,
+    STALLED_PARTITION,
+    DAMAGED_MODEL,
+    NO_MODEL,
+    ALL_DROPPED,
+    OLD_MODEL,
+)
 
 _READY_FOR_S = 5
 _DROPPED_IN_A_ROW = 100

@@ -73,8 +73,8 @@ def rate(counter: str) -> str:
     return f"sum(rate(#{counter}[]))"
 
 
-def latency(share: float) -> str:
-    return f"histogram_quantile({share}, sum by (le) (rate(#latency_seconds_bucket[])))"
+def latency(share: float, of: str = "") -> str:
+    return f"histogram_quantile({share}, sum by (le) (rate(#{of}latency_seconds_bucket[])))"
 
 
 ALERT_RATE = f"{rate('alerts_total')} / {rate('decisions_total')}"
@@ -88,7 +88,7 @@ def operations() -> Iterator[list[Panel]]:
                "min(#ready)", "red", (1, "green")),
         figure("Rules firing", "Prometheus lists them. docs/alerts.md says what to do.", "none",
                FIRING, "green", (1, "red")),
-        figure("Decisions", "Committed to the scores topic.", "ops", rate("decisions_total")),
+        figure("Decisions", "By Kafka and by HTTP.", "ops", rate("decisions_total")),
         figure("Latency, 99%", "From produce to committed decision.", "s", latency(0.99),
                "green", (2.5, "orange")),
         figure("Backlog", "Records not yet committed.", "short", "sum(#consumer_lag_records)",
@@ -104,6 +104,18 @@ def operations() -> Iterator[list[Panel]]:
         }),
         lines("Latency", "From produce to committed decision.", "s",
               {"median": latency(0.5), "95%": latency(0.95), "99%": latency(0.99)}),
+    ]
+    yield [
+        figure("Answering", "Whether a request would be decided now.", "bool_yes_no",
+               "min(#http_ready)", "red", (1, "green")),
+        lines("Requests", "Over HTTP, by status.", "reqps",
+              {"{{status}}": "sum by (status) (rate(#http_requests_total[]))"}),
+        lines("Time to answer", "From a request to its decision.", "s",
+              {"median": latency(0.5, "http_"), "99%": latency(0.99, "http_")}),
+        lines("Inline backlog", "Before the engine, and between the journal and Kafka.", "short", {
+            "queued": "sum(#http_queue_records)",
+            "unpublished": "sum(#unpublished_decisions)",
+        }),
     ]
     yield [
         lines("Actions", "Shares of all decisions.", "percentunit", {

@@ -528,3 +528,74 @@ tests:
             exp_annotations:
               summary: A rule, list or threshold is not in force
               runbook: docs/alerts.md#streamfraudcontrolsrefused
+
+  - interval: 1m
+    input_series:
+      - {series: 'streamfraud_http_ready{job="bad"}', values: '0x10'}
+      - {series: 'streamfraud_http_ready{job="restarted"}', values: '1 1 1 1 0 1'}
+    alert_rule_test:
+      - alertname: StreamfraudNotAnswering
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: bad}
+            exp_annotations:
+              summary: The checkout gets no decisions
+              runbook: docs/alerts.md#streamfraudnotanswering
+
+  - interval: 1m
+    input_series:
+      - {series: 'streamfraud_http_requests_total{job="bad",status="200"}', values: '0+100x20'}
+      - {series: 'streamfraud_http_requests_total{job="bad",status="503"}', values: '0+5x20'}
+      - {series: 'streamfraud_http_requests_total{job="lookups",status="200"}', values: '0+100x20'}
+      - {series: 'streamfraud_http_requests_total{job="lookups",status="404"}', values: '0+50x20'}
+    alert_rule_test:
+      - alertname: StreamfraudRefusingRequests
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: bad}
+            exp_annotations:
+              summary: Over 1% of requests are refused
+              runbook: docs/alerts.md#streamfraudrefusingrequests
+
+  - interval: 1m
+    input_series:
+      - {series: 'streamfraud_http_latency_seconds_bucket{job="bad",le="0.1"}', values: '0+90x30'}
+      - {series: 'streamfraud_http_latency_seconds_bucket{job="bad",le="0.25"}', values: '0+100x30'}
+      - {series: 'streamfraud_http_latency_seconds_bucket{job="bad",le="+Inf"}', values: '0+100x30'}
+      - {series: 'streamfraud_http_latency_seconds_bucket{job="good",le="0.1"}', values: '0+100x30'}
+      - {series: 'streamfraud_http_latency_seconds_bucket{job="good",le="0.25"}', values: '0+100x30'}
+      - {series: 'streamfraud_http_latency_seconds_bucket{job="good",le="+Inf"}', values: '0+100x30'}
+    alert_rule_test:
+      - alertname: StreamfraudSlowAnswers
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: bad}
+            exp_annotations:
+              summary: Over 1% of answers take more than 100 ms
+              runbook: docs/alerts.md#streamfraudslowanswers
+
+  - interval: 1m
+    input_series:
+      - {series: 'streamfraud_unpublished_decisions{job="bad"}', values: '0+900x20'}
+      - {series: 'streamfraud_unpublished_decisions{job="busy"}', values: '50x20'}
+    alert_rule_test:
+      - alertname: StreamfraudUnpublished
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: bad}
+            exp_annotations:
+              summary: Decisions are not reaching the scores topic
+              runbook: docs/alerts.md#streamfraudunpublished
+
+  - interval: 1m
+    input_series:
+      - {series: 'streamfraud_obstacle{job="bad",cause="schema registry"}', values: '1x10'}
+      - {series: 'streamfraud_obstacle{job="blip",cause="schema registry"}', values: '0 0 0 0 1 0'}
+    alert_rule_test:
+      - alertname: StreamfraudRegistryDown
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: bad}
+            exp_annotations:
+              summary: Records wait for the schema registry
+              runbook: docs/alerts.md#streamfraudregistrydown

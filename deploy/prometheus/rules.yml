@@ -126,6 +126,49 @@ groups:
           summary: Over 1% of decisions take more than 2.5 seconds
           runbook: docs/alerts.md#streamfraudslowdecisions
 
+      - alert: StreamfraudNotAnswering
+        expr: min by (job) (streamfraud_http_ready) == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: The checkout gets no decisions
+          runbook: docs/alerts.md#streamfraudnotanswering
+
+      - alert: StreamfraudRefusingRequests
+        expr: |
+          sum by (job) (rate(streamfraud_http_requests_total{status!~"200|404"}[5m]))
+          > 0.01 * sum by (job) (rate(streamfraud_http_requests_total[5m]))
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Over 1% of requests are refused
+          runbook: docs/alerts.md#streamfraudrefusingrequests
+
+      - alert: StreamfraudSlowAnswers
+        expr: |
+          histogram_quantile(0.99, sum by (job, le) (rate(streamfraud_http_latency_seconds_bucket[5m]))) > 0.1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Over 1% of answers take more than 100 ms
+          runbook: docs/alerts.md#streamfraudslowanswers
+
+      - alert: StreamfraudUnpublished
+        expr: max by (job) (streamfraud_unpublished_decisions) > 1000
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Decisions are not reaching the scores topic
+          runbook: docs/alerts.md#streamfraudunpublished
+
+      - alert: StreamfraudRegistryDown
+        expr: max by (job) (streamfraud_obstacle{cause="schema registry"}) > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: Records wait for the schema registry
+          runbook: docs/alerts.md#streamfraudregistrydown
+
       - alert: StreamfraudNoTraffic
         expr: sum by (job) (rate(streamfraud_decisions_total[15m])) == 0
         for: 15m

@@ -33,6 +33,7 @@ def draft(
     labels: Path | None,
     chosen: dict[str, str | None],
     label_keys: dict[str, str] | None = None,
+    kafka: dict[str, object] | None = None,
 ) -> Draft:
     """`chosen` has the user's own word on keys of the schema, and `label_keys` on the labels."""
     keys = {key: value for key in ("time_unit", "timezone") if (value := chosen.get(key))}
@@ -54,7 +55,7 @@ def draft(
     schedule(guess, known := times[times != NEVER], frauds, found.delays)
     guess.config["kafka"] = Kafka().model_dump(
         include={"bootstrap_servers", "transactions", "labels", "scores"}
-    )
+    ) | (kafka or {})
     sections = {
         name: {k: v for k, v in keys.items() if v or v == ""} for name, keys in guess.config.items()
     }

@@ -6,6 +6,7 @@ from typing import Any
 import pyarrow as pa
 
 from streamfraud.cli.actions import print_actions
+from streamfraud.cli.sources import sources
 from streamfraud.cli.terminal import notes, print_table, progress_bar, results
 from streamfraud.errors import UntrainableError, UserError
 from streamfraud.primitives.durations import spell_time
@@ -28,8 +29,12 @@ _FIGURES = {
 }
 
 
-def backtest(file: Path, config: Path, out: Path, labels: Path | None) -> None:
-    settings = read_settings(config)
+def backtest(file: Path | None, config: Path, out: Path, labels: Path | None) -> None:
+    with sources(file, labels, settings := read_settings(config)) as found:
+        _backtest(*found, settings, out)
+
+
+def _backtest(file: Path, labels: Path | None, settings: Settings, out: Path) -> None:
     if not (settings.fields.label or settings.fields.label_time or labels):
         raise UserError("a backtest needs labels: set schema.label, or pass --labels")
     with open_history(file, settings, labels) as history, progress_bar() as bar:

@@ -13,6 +13,7 @@ from streamfraud_connectors.config import Secrets, read_settings
 from streamfraud_connectors.kafka.clients import Clients
 from streamfraud_connectors.kafka.fleet.manifest import read_fleet_manifest
 from streamfraud_connectors.kafka.fleet.topics import is_present
+from streamfraud_connectors.kafka.rights import missing_rights
 from streamfraud_connectors.kafka.survey import Finding, survey
 from streamfraud_connectors.kafka.topics import Limits
 from streamfraud_connectors.workspace.folder import Workspace, check_compatible
@@ -29,6 +30,10 @@ def check(config: Path, sample: int, as_json: bool) -> None:
     settings, secrets = read_settings(config), Secrets()
     clients, secret = Clients(settings.kafka, secrets), secrets.reveal("secret")
     try:
+        if lacking := missing_rights(settings, clients, "fleet" in settings.model_fields_set):
+            if as_json:
+                print_json({"topics": [], "warnings": [], "problems": lacking, "changes": []})
+            raise UserError("\n".join(lacking))
         findings, fleet = survey(settings, clients, sample), _fleet(settings, clients, secret)
     except StreamError as error:
         raise UserError(str(error)) from None
@@ -89,8 +94,6 @@ def _fleet(settings: Settings, clients: Clients, secret: str) -> list[str] | Non
 
 
 def _problem(finding: Finding) -> str | None:
-    if finding.denied:
-        return f"this user may not {finding.denied} {finding.topic}"
     if finding.role == "transactions" and finding.partitions is None:
         return f"the topic {finding.topic} (kafka.transactions) does not exist"
     size = finding.limits.message_bytes
@@ -99,7 +102,8 @@ def _problem(finding: Finding) -> str | None:
     if 0 < finding.rejected == finding.sampled - finding.tombstones:
         cause = finding.rejections[0].reason
         return f"every record sampled from {finding.topic} would be rejected: {cause}"
-    if 0 < finding.skipped == finding.sampled - finding.tombstones - finding.rejected:
+    usable = finding.sampled - finding.tombstones - finding.rejected
+    if finding.role == "transactions" and 0 < finding.skipped == usable:
         return (
             f"schema.where leaves out every record sampled from {finding.topic}; null is not true"
         )

@@ -4,26 +4,29 @@ import re
 from pathlib import Path
 
 from streamfraud.autoconfig.draft import draft
+from streamfraud.cli.sources import sources
 from streamfraud.cli.terminal import notes
 from streamfraud.errors import UserError
 from streamfraud.primitives.text import printable
 from streamfraud.settings import Settings
+from streamfraud_connectors.config import read_kafka
 from streamfraud_connectors.files.formats import Source
 
 
 def init(
-    file: Path,
+    file: Path | None,
     labels: Path | None,
     columns: dict[str, str | None],
     notation: dict[str, str | None],
     label_keys: dict[str, str],
+    kafka_file: Path | None = None,
 ) -> None:
     keys = {key: columns[key] for key in ("time_unit", "timezone") if columns.get(key)}
-    files = Settings.parse(
-        {"schema": {"time": "t", "amount": "a", **keys}, "files": notation}
-    ).files
+    schema, kafka = {"time": "t", "amount": "a", **keys}, read_kafka(kafka_file)
+    settings = Settings.parse({"schema": schema, "files": notation, "kafka": kafka})
     try:
-        config = draft(Source(file, files), labels, columns, label_keys)
+        with sources(file, labels, settings) as (rows, labels):
+            config = draft(Source(rows, settings.files), labels, columns, label_keys, kafka)
     except UserError as error:
         flags = [f" (for init: --{key})" for key in notation if f"files.{key}" in str(error)]
         flags += [" (for init: --id)"] * ("schema.id" in str(error))

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from streamfraud.cli.flags import acting, history, live, showing, tables
+from streamfraud.cli.flags import acting, history, live, showing, subjects, tables
 from streamfraud.errors import FatalError, UserError
 
 # A supervisor does not restart on code 2, so any other OSError, which may pass, gives 1.
@@ -20,7 +20,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,  # They would print local variables, secrets among them.
 )
-for commands in (showing, history, live, acting, tables):
+for commands in (showing, history, live, acting, subjects, tables):
     app.add_typer(commands.app)
 
 

@@ -87,7 +87,7 @@ class _Process:
             return
         opened = (for_learner if role == "learner" else for_daemon)(self._path, settings, secret)
         with opened as workspace, self._core(workspace) as core:
-            reader, owner = Reader(settings, secret), Owner(_home(self._path))
+            reader, owner = Reader(settings, secret, self._secrets), Owner(_home(self._path))
 
             def is_new() -> bool:
                 return not (core.position if core.is_open else core.store.positions()[-1]).offsets

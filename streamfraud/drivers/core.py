@@ -8,6 +8,7 @@ from dataclasses import replace
 from threading import RLock
 from typing import Any, Protocol
 
+from streamfraud.drivers.erasing import Eraser
 from streamfraud.drivers.supervising import Supervisor
 from streamfraud.engine.engine import Engine
 from streamfraud.engine.ports import Controls, Position, Store, Trainer
@@ -56,6 +57,7 @@ class Core:
         self.obstacles: Mapping[str, str] = {}
         self.inline_at_s = -float("inf")
         self._supervisor, self._controls = Supervisor(models, trainer, observer.trained), controls
+        self._eraser = Eraser(store, controls, self.take)
         self._lock, self._is_spoilt = RLock(), False
 
     def open(self, engine: Engine, position: Position) -> None:
@@ -110,10 +112,15 @@ class Core:
             elif self.store.wants_checkpoint(engine):
                 self.store.start_checkpoint(engine, self.position)
 
+    def erase(self) -> None:
+        with self.held() as engine:
+            self._eraser.turn(engine, lambda: self.position)
+
     def chores(self, show: bool = True) -> None:
         """Each takes the engine on its own, so that a request waits for one at most."""
         controls = self._controls
         controls.poll()
+        self.erase()
         with self.held() as engine:
             engine.scorer.playbook, engine.scorer.lists = controls.playbook, controls.lists
             self._supervisor.turn(engine)

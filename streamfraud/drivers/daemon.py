@@ -112,7 +112,7 @@ class Daemon:
                 )
             return bool(delivery)
         output, rows = unpublished(core, letters)
-        if due := bool(delivery or output.decisions):
+        if due := bool(delivery or rows != core.position.published):
             stream.commit(output)
             core.move(published=rows, before={}, letters=[])
         return due

@@ -5,9 +5,12 @@ import uuid
 from collections.abc import Sequence
 from dataclasses import replace
 
+import pyarrow.compute as pc
+
 from streamfraud.drivers.core import Core
 from streamfraud.engine.ports import DeadLetter, Offsets, Output, Position, Stream
 from streamfraud.errors import FatalError
+from streamfraud.ledger.erasing import ERASED
 
 log = logging.getLogger(__name__)
 
@@ -135,7 +138,9 @@ def unpublished(core: Core, letters: Sequence[DeadLetter]) -> tuple[Output, int]
         first = position.published or 0
         stop = min(ledger.rows.stop, first + _PUBLISHED_AT_ONCE)
         read = ledger.decisions(first, stop)
-    return Output(position.offsets, f"{position.epoch}:{stop}", letters, read()), stop
+    if len(decisions := read()) and ledger.erased:
+        decisions = decisions.filter(pc.not_equal(decisions["id"], ERASED))
+    return Output(position.offsets, f"{position.epoch}:{stop}", letters, decisions), stop
 
 
 def _published(stream: Stream, position: Position) -> int:

@@ -33,6 +33,10 @@ class Engine:
 
     def take(self, step: Step, served: Decisions | None = None) -> Decisions:
         """Recovery passes what was `served`, so that the ledger holds that."""
+        if erasure := step.erasure:
+            met = self.learner.erase(erasure)
+            if erasure.entity:
+                self.scorer.forget(erasure.key, met)
         declines = self.scorer.playbook.settings.declines
         if served is not None:
             declines = bool(np.any(served.lines["action"] == DECLINE))

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamfraud.events import UNKNOWN, Step
+from streamfraud.events import UNKNOWN, Erasure, Step
 from streamfraud.features.layout import Layout
 from streamfraud.features.stages import Batch
 from streamfraud.ledger.joining import Changes, Joiner
@@ -120,6 +120,15 @@ class Learner:
             self._ahead = self.watermark
         for time, signal in incidents + self.feed.advance(self.watermark):
             self.drift.note(time, signal)
+
+    def erase(self, erasure: Erasure) -> Array:
+        """Returns the keys that its rows had."""
+        self.watch()
+        rows = self.ledger.rows.take(erasure.positions)
+        own = np.array([] if erasure.entity else [erasure.key], np.uint64)
+        self.joiner.drop(np.concatenate([rows["key"], own]))
+        self.ledger.erase(erasure.positions)
+        return rows["keys"]
 
     def _follow_labels(self, changes: Changes) -> None:
         rows = self.ledger.rows.take(changes.position)

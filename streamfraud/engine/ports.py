@@ -10,7 +10,7 @@ import pyarrow as pa
 from streamfraud.engine.engine import Engine
 from streamfraud.engine.scorer import Scorer
 from streamfraud.errors import UserError
-from streamfraud.events import Outcomes, Step
+from streamfraud.events import Erasure, Outcomes, Step
 from streamfraud.ledger.ledger import Ledger
 from streamfraud.ledger.served import Decisions
 from streamfraud.primitives.compiled import Array
@@ -60,8 +60,14 @@ class Store(Protocol):
 
     def checkpoint(self, engine: Engine, position: Position) -> None: ...
 
-    def start_checkpoint(self, engine: Engine, position: Position) -> None:
-        """Write the state as it is now, while the engine goes on. A later call raises a failure."""
+    def start_checkpoint(self, engine: Engine, position: Position, purge: bool = False) -> None:
+        """Write the state as it is now, while the engine goes on. A later call raises a failure.
+
+        To `purge` is then to drop all that came before, and what the ledger has hidden.
+        """
+
+    @property
+    def is_writing(self) -> bool: ...
 
     def await_checkpoint(self) -> None: ...
 
@@ -161,8 +167,12 @@ class Controls(Protocol):
     lists: dict[str, Array]
     reloads: Counter[str]
     obstacles: dict[str, str]
+    erasures: dict[str, Erasure]
 
     def poll(self) -> None: ...
+
+    def erased(self, names: list[str]) -> None:
+        """These of the `erasures` are done."""
 
 
 class Trainer(Protocol):

@@ -51,12 +51,18 @@ class Scorer:
         lines["time"] = transactions.own_time
         if champion and (alerts := lines["action"] != APPROVE).any():
             reasons = champion.reasons(rows, alerts, playbook.settings.alerts.reasons)
-        return Served(transactions.id, lines, reasons, hits.T, playbook.names, playbook.text, rows)
+        rules = hits.T, playbook.names, playbook.text
+        return Served(transactions.id, lines, reasons, *rules, rows, transactions.copied)
 
     def recall(self, batch: Batch, served: Decisions) -> None:
         if self.champion:
             reviewed = served.lines["action"] == REVIEW
             self.playbook.recall(self.champion.card, reviewed, batch.clock, self._pace)
+
+    def forget(self, key: int, met: Array) -> None:
+        """An entity's own history, and its pairs. `met` has the keys of each row that it was in."""
+        for stage in self._stages:
+            stage.forget(np.uint64(key), met)
 
     def take_counts(self) -> Counter[str]:
         counts, self.playbook.bad = Counter({BAD_VALUES + RULES: self.playbook.bad}), 0

@@ -84,8 +84,7 @@ class EntityStage:
         keys, partners = transactions.keys[:, self._column], transactions.keys[:, self._others]
         both = np.concatenate([keys, batch.outcomes.keys[:, self._column]])
         slots = self._own.slots(both, batch.watermark_before)
-        pairs = keys[:, None] ^ (partners * self._pairs.salts >> np.uint64(64 - PLACING_BIT))
-        pairs *= (partners != 0) & (keys[:, None] != 0)
+        pairs = self._pair_keys(keys, partners)
         pair_slots = self._pairs.slots(pairs.ravel(), batch.watermark_before)
         out = np.full((rows, self._width), np.nan, np.float32)
         rolling.roll_entities(
@@ -120,6 +119,16 @@ class EntityStage:
             )
             out[:, 3 * left :][:, :3] = own
         return out[:, self._kept]
+
+    def forget(self, key: np.uint64, met: Array) -> None:
+        for table in (self._own, *self._numbers.values()):
+            table.drop(np.array([key]))
+        own, partners = met[:, self._column], met[:, self._others]
+        self._pairs.drop(self._pair_keys(own, partners)[(own == key)[:, None] | (partners == key)])
+
+    def _pair_keys(self, keys: Array, partners: Array) -> Array:
+        pairs = keys[:, None] ^ (partners * self._pairs.salts >> np.uint64(64 - PLACING_BIT))
+        return np.asarray(pairs * ((partners != 0) & (keys[:, None] != 0)))
 
 
 def entity_feature_names(settings: Settings, column: int) -> list[str | None]:
@@ -193,6 +202,11 @@ class NominalStage:
         share = count[1:] / np.maximum(count[0], 1)
         rate = (frauds[1:] + PRIOR_OUTCOMES * prior) / (settled[1:] + PRIOR_OUTCOMES)
         return np.concatenate([share, rate]).T.astype(np.float32)
+
+    def forget(self, key: np.uint64, met: Array) -> None:
+        """A field may be a category as well as an entity."""
+        for table in self.tables.values():
+            table.drop(np.array([key]))
 
 
 def history_stages(settings: Settings) -> list[EntityStage | NominalStage]:

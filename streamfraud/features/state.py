@@ -52,6 +52,13 @@ class KeyedState:
         if len(self) == len(self.marks) < self._limit:
             self._make_room(np.zeros(1024, np.uint64), watermark)
 
+    def drop(self, keys: Array) -> None:
+        """Each line is blanked, under a key that is no hash, and goes when room is next made."""
+        slots = (found := self._index.find(keys))[found >= 0]
+        self._index.keys[slots] = slots + 2
+        for name, column in self._columns.items():
+            self._lines[name][slots] = column.blank
+
     def take_evicted(self) -> int:
         evicted, self._evicted = self._evicted, 0
         return evicted
@@ -75,7 +82,7 @@ class KeyedState:
 
     def _make_room(self, keys: Array, watermark: int) -> None:
         touched = self.marks[: len(self), TOUCHED]
-        alive = np.flatnonzero(touched >= max(watermark - self._expiry, NEVER))
+        alive = np.flatnonzero(touched >= max(watermark - self._expiry, NEVER + 1))
         incoming = len(np.unique(keys[(keys != 0) & ~np.isin(self._index.find(keys), alive)]))
         if len(alive) + incoming > self._limit:
             # Evicting an eighth at once spreads the cost of the copy over many new keys.

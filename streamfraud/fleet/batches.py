@@ -56,21 +56,27 @@ class StageBatch:
         if len(runs) > 1:  # Format 1 had no stated times, and a new playbook has other facts.
             parts = [cls.of(run) for run in runs]
             known = {name: None for part in parts for name in part.transactions.facts}
-            return cls.of([part._table(list(known)) for part in parts])
+            copying = any(part.transactions.copied for part in parts)
+            return cls.of([part._table(list(known), copying) for part in parts])
         (key, time, keys, numbers, produced_ms, histories, *rest), (id, *texts) = _columns(tables)
         names = tables[0].schema.metadata.get(b"facts", b"").decode().split()
         facts = dict(zip(names, rest[1:], strict=True))
+        copied = texts.pop() if b"copied" in tables[0].schema.metadata else None
         transactions = Transactions(
-            id, key, time, numbers, texts, keys, next(iter(rest), None), facts
+            id, key, time, numbers, texts, keys, next(iter(rest), None), facts, copied
         )
         return cls(transactions, produced_ms, histories)
 
-    def _table(self, facts: Collection[str] = ()) -> pa.Table:
+    def _table(self, facts: Collection[str] = (), copying: bool = False) -> pa.Table:
         t, names = self.transactions, facts or self.transactions.facts
         fields = [t.key, t.time, t.keys, t.numbers, self.produced_ms, self.histories, t.own_time]
         fields += [t.facts.get(name, np.full(len(t), np.nan)) for name in names]
-        table = _table(TRANSACTIONS, fields, [t.id, *t.nominals])
-        return table.replace_schema_metadata(table.schema.metadata | {b"facts": " ".join(names)})
+        texts, notes = [t.id, *t.nominals], {b"facts": " ".join(names)}
+        if copying or t.copied:
+            texts.append(t.copied or pa.nulls(len(t), pa.string()))
+            notes[b"copied"] = "last"
+        table = _table(TRANSACTIONS, fields, texts)
+        return table.replace_schema_metadata(table.schema.metadata | notes)
 
 
 def outcome_posts(outcomes: Outcomes, stage: Stage) -> Iterator[Post]:

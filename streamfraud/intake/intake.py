@@ -37,7 +37,7 @@ from streamfraud.primitives.hashing import (
 )
 from streamfraud.settings import Settings
 
-LISTS, DRAW, RULES = "$lists", "$draw", "rules"
+LISTS, DRAW, COPY, RULES = "$lists", "$draw", "$copy", "rules"
 
 _FLOAT = pa.float64()
 _EARLIEST = -70 * 365 * DAY  # About 1900.
@@ -140,6 +140,7 @@ class Intake:
             )
         return Transactions(
             facts=facts,
+            copied=in_one(clean[COPY]) if COPY in clean.column_names else None,
             id=columns[self.id],
             key=hash_ids(columns[self.id]),
             time=micros(columns[fields.time], NEVER),
@@ -147,6 +148,9 @@ class Intake:
             nominals=[columns[name] for name in fields.categorical],
             keys=np.array(keys, np.uint64).reshape(len(keys), len(clean)).T.copy(),
         )
+
+    def entity_key(self, fields: Sequence[str], values: Sequence[pa.Array]) -> Array:
+        return combine(list(map(self._entity_part, values, fields)))
 
     def labels(self, raw: pa.Table, now: int, problems: Problems, plain: bool = False) -> pa.Table:
         """Read the columns `id`, `fraud`, `time` and `source`. No row is dropped yet.

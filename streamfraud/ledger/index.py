@@ -5,7 +5,7 @@ keeps their number near the logarithm of the rows.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Any
 
@@ -14,6 +14,7 @@ import numpy as np
 from streamfraud.ledger.segments import SegmentStore
 from streamfraud.primitives.compiled import Array
 
+GREATEST = 2**64 - 1
 _FAN_IN = 8
 _MOST_ROWS = 2**26  # In one file, of 1 GiB. A checkpoint waits for its merge.
 _PART_ROWS = 2**15  # Of each file, that a merge holds at once.
@@ -71,6 +72,23 @@ class Index:
 
     def forget_before(self, position: int) -> None:
         self.runs = [run for run in self.runs if run.stop > position]
+
+    def widen(self) -> None:
+        """A run's bounds are keys too, and may be ones that are to be erased."""
+        self.runs, self._coming = (
+            [replace(run, least_key=0, greatest_key=GREATEST) for run in runs]
+            for runs in (self.runs, self._coming)
+        )
+
+    def purge(self, positions: Array) -> None:
+        """Give these records the keys of erased ones, which sort before every hash."""
+        for run in self.runs + self._coming:
+            if np.ptp(positions.searchsorted([run.first, run.stop])):
+                keys, places = file = self._read(run)
+                gone = np.isin(places.view(np.int64), positions) | (keys == places + 1)
+                blank = np.sort(places[gone])
+                whole = np.hstack([np.stack([blank + 1, blank]), file[:, ~gone]])
+                self._store.put_records(f"{run.name}.keys", whole)
 
     def state(self) -> dict[str, Any]:
         return {"runs": list(map(vars, self.runs)), "coming": list(map(vars, self._coming))}

@@ -107,6 +107,12 @@ class Joiner:
         self._ledger.label(positions, now)
         return Changes(positions, was, now)
 
+    def drop(self, keys: Array) -> None:
+        """The labels that wait for these transactions."""
+        self._early, self._orphans = (
+            held[~np.isin(held["key"], keys)] for held in (self._early, self._orphans)
+        )
+
     def awaits(self, keys: Array) -> Array:
         """Whether each has a label that is dated later than the stream has come."""
         return np.isin(keys, self._early["key"])

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from streamfraud.events import APPROVE, DECISION, DECLINE, REVIEW, UNKNOWN, Transactions
+from streamfraud.events import APPROVE, DECLINE, REVIEW, UNKNOWN, Transactions
+from streamfraud.ledger.erasing import blanked
 from streamfraud.ledger.log import Log
 from streamfraud.ledger.outcomes import STATE, outcome
 from streamfraud.ledger.segments import SegmentStore
-from streamfraud.ledger.served import Decisions, Served, completed, playbook_number
+from streamfraud.ledger.served import SENT, SERVED, Decisions, Served, completed, playbook_number
 from streamfraud.primitives.compiled import Array
 from streamfraud.primitives.durations import NEVER
 from streamfraud.primitives.records import Column, conformed, records
@@ -56,7 +57,7 @@ class Ledger:
         keys = Column("u8", [settings.fields.key_names])
         self.rows = Log("rows", _ROW | {"keys": keys}, store, hashed=True)
         self.labels = Log("labels", _JOINED, store, hashed=False)
-        self.frontier, self.mature = NEVER, 0
+        self.frontier, self.mature, self.erased = NEVER, 0, 0
         self.store, self.settings = store, settings
         self._served: list[pa.Table] = []
         self._looked: tuple[Transactions | None, int, Array] = None, 0, np.empty(0)
@@ -140,17 +141,17 @@ class Ledger:
         segments = [s for s in self.rows.segments[self.rows.segment_at(start) :] if s.first < stop]
         for table in self._tables() if stop > first else ():
             if first < stop and first + len(table) > start:
-                parts.append(table.select(DECISION.names)[max(start - first, 0) : stop - first])
+                parts.append(table.select(SENT)[max(start - first, 0) : stop - first])
             first += len(table)
 
         def read() -> pa.Table:
             sealed = [
-                completed(self.store.table(f"{s.name}.parquet", DECISION.names)).select(
-                    DECISION.names
-                )[max(start - s.first, 0) : stop - s.first]
+                completed(self.store.table(f"{s.name}.parquet", SENT)).select(SENT)[
+                    max(start - s.first, 0) : stop - s.first
+                ]
                 for s in segments
             ]
-            return pa.concat_tables([*sealed, *parts] or [DECISION.empty_table()])
+            return pa.concat_tables([*sealed, *parts] or [SERVED.empty_table().select(SENT)])
 
         return read
 
@@ -215,6 +216,29 @@ class Ledger:
             schema = self._tables()[0].schema
         return list(schema.field("features").type.names)
 
+    def amounts(self, positions: Array) -> Array:
+        """NaN where there is none, or the row was stored without it."""
+        rows = self.rows.take(positions)
+        return np.where(
+            bool(self.settings.fields.amount) & (rows["digest"] != 0), rows["amount"], np.nan
+        )
+
+    def erase(self, positions: Array) -> None:
+        """The sealed ones are only hidden, until `purge`."""
+        rows, has_amount = self.rows, bool(self.settings.fields.amount)
+        if len(positions) and positions[-1] >= rows.sealed:
+            gone = np.isin(np.arange(rows.sealed, rows.stop), positions)
+            self._served = [blanked(self.served(rows.sealed)[1], gone, has_amount)]
+        rows.erase(positions)
+        self.erased += len(positions)
+
+    def purge(self) -> None:
+        """Rewrite the files that hold hidden rows. It may run beside the engine, but no `seal`."""
+        for segment, gone in self.rows.to_purge():
+            table = self.store.table(name := f"{segment.name}.parquet")
+            self.store.put_table(name, blanked(table, gone, bool(self.settings.fields.amount)))
+        self.rows.purge()
+
     @property
     def is_full(self) -> bool:
         return max(len(self.rows.tail), len(self.labels.tail)) >= self.settings.ledger.segment_rows
@@ -242,6 +266,7 @@ class Ledger:
             "served": [pa.concat_tables(self._served)] if self._tables() else [],
             "frontier": self.frontier,
             "mature": self.mature,
+            "erased": self.erased,
             "playbooks": list(self.playbooks.items()),
         }
 
@@ -251,3 +276,4 @@ class Ledger:
         self._served = list(map(completed, state["served"]))
         self.playbooks = dict(state.get("playbooks", ()))
         self.frontier, self.mature = state["frontier"], state["mature"]
+        self.erased = state.get("erased", 0)

@@ -2,14 +2,14 @@
 
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import dropwhile
 from typing import Any
 
 import msgspec
 import numpy as np
 
-from streamfraud.ledger.index import Index, Run
+from streamfraud.ledger.index import GREATEST, Index, Run
 from streamfraud.ledger.segments import SegmentStore
 from streamfraud.primitives.compiled import Array
 from streamfraud.primitives.keys import KeyIndex
@@ -25,10 +25,15 @@ class Segment:
     latest: int
 
 
+def are_erased(found: Array, positions: Array) -> Array:
+    return np.asarray(found["key"] == (positions + 1).astype(np.uint64))
+
+
 class Log:
     """Records have at least a `key`, never 0, and a `time`. Positions count from the first ever.
 
     Keys that are not `hashed` rise with time, so their range tells which run to search.
+    A record that is erased has its position plus 1 as its key, and no `keys`.
     """
 
     _buffer: Array
@@ -41,6 +46,7 @@ class Log:
         self._eras = {0: columns}  # From each of these positions on, records have those columns.
         self.segments: list[Segment] = []
         self.index = Index(name, store, merges=hashed)
+        self._hidden = np.empty(0, np.int64)  # Erased, though their files still have them.
         self._start_tail(0)
 
     @property
@@ -71,6 +77,8 @@ class Log:
         slots = self._slots.find(keys)
         positions, sealed = self._newest[slots], slots < 0
         positions[sealed] = self.index.find(keys[sealed], self.index.runs if runs is None else runs)
+        if len(self._hidden):
+            positions[np.isin(positions, self._hidden)] = -1
         return np.where(positions >= self.first, positions, -1)
 
     def take(self, positions: Array) -> Array:
@@ -80,7 +88,7 @@ class Log:
             first, part = next(self.parts(ordered[done], self.stop))
             here = slice(done, done := int(ordered.searchsorted(first + len(part))))
             taken[order[here]] = self._current(part[ordered[here] - first], first)
-        return taken
+        return self._veiled(taken, positions) if len(self._hidden) else taken
 
     def segment_at(self, position: int) -> int:
         """The place among `segments` of the first that ends after this position."""
@@ -99,7 +107,43 @@ class Log:
             yield self.sealed, self.tail
 
     def records(self, segment: Segment) -> Array:
-        return self._current(self._stored(segment), segment.first)
+        found = self._current(self._stored(segment), segment.first)
+        return (
+            self._veiled(found, np.arange(segment.first, segment.stop))
+            if len(self._hidden)
+            else found
+        )
+
+    def runs(self, start: int) -> Iterator[tuple[int, Array]]:
+        """The records from this position on, each run with its first position."""
+        for segment in self.segments[self.segment_at(start) :]:
+            skipped = max(start - segment.first, 0)
+            yield segment.first + skipped, self.records(segment)[skipped:]
+        yield max(start, self.sealed), self.tail[max(start - self.sealed, 0) :]
+
+    def erase(self, positions: Array) -> None:
+        self._hidden = np.union1d(self._hidden, positions)
+        tail = self._veiled(self.tail, np.arange(self.sealed, self.stop))
+        self._hidden = self._hidden[self._hidden < self.sealed]
+        self._start_tail(self.sealed)
+        self.append(tail)
+        self.segments = [replace(segment, greatest_key=GREATEST) for segment in self.segments]
+        self.index.widen()
+
+    def to_purge(self) -> Iterator[tuple[Segment, Array]]:
+        """Each segment with hidden records, and which they are."""
+        for segment in self.segments:
+            if np.ptp(self._hidden.searchsorted([segment.first, segment.stop])):
+                yield segment, np.isin(np.arange(segment.first, segment.stop), self._hidden)
+
+    def purge(self) -> None:
+        for segment, _ in self.to_purge():
+            veiled = self._veiled(self._stored(segment), np.arange(segment.first, segment.stop))
+            self._store.put_records(f"{segment.name}.records", veiled)
+        self.index.purge(self._hidden)
+
+    def purged(self) -> None:
+        self._hidden = self._hidden[:0]
 
     def seal(self) -> Segment:
         tail, name = self.tail, f"{self._name}-{self.sealed:012d}"
@@ -119,6 +163,7 @@ class Log:
             "segments": list(map(vars, self.segments)),
             "index": self.index.state(),
             "sealed": self.sealed,
+            "hidden": self._hidden,
             "eras": msgspec.to_builtins(list(self._eras.items())),
             "tail": self.tail.copy().view(np.uint8),
         }
@@ -126,11 +171,20 @@ class Log:
     def restore(self, state: dict[str, Any]) -> None:
         self.segments = [Segment(**segment) for segment in state["segments"]]
         self.index.restore(state["index"])
+        self._hidden = state.get("hidden", self._hidden)
         self._start_tail(sealed := state["sealed"])
         self._eras = dict(msgspec.convert(state["eras"], list[tuple[int, Columns]]))
         self.append(self._current(state["tail"].view(dtype_of(self._era(sealed))), sealed))
         if self._era(sealed) != self._columns:
             self._eras[sealed] = self._columns
+
+    def _veiled(self, found: Array, positions: Array) -> Array:
+        if (gone := np.isin(positions, self._hidden)).any():
+            found = found.copy()
+            found["key"][gone], found["keys"][gone] = positions[gone] + 1, 0
+            if "digest" in (found.dtype.names or ()):
+                found["digest"][gone] = 0
+        return found
 
     def _era(self, position: int) -> Columns:
         return self._eras[max(first for first in self._eras if first <= position)]

@@ -10,7 +10,7 @@ from streamfraud.primitives.compiled import Array
 
 
 class SegmentStore(Protocol):
-    """Where sealed segments are kept. What is put there never changes."""
+    """Where sealed segments are kept. What is put there changes only by an erasure."""
 
     def put_records(self, name: str, records: Array | Iterator[Array]) -> None:
         """Parts from an iterator need not be readable until the ledger is next sealed."""

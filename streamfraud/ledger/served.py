@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streamfraud.events import ACTIONS, APPROVE, DECISION, REASON, TIME, Rows
+from streamfraud.events import ACTIONS, APPROVE, COPIED, DECISION, REASON, TIME, Rows
 from streamfraud.primitives.compiled import Array
 from streamfraud.primitives.records import joined, records
 
@@ -25,8 +25,10 @@ SERVED = pa.schema(
         ("chance", pa.float32()),
         ("hits", pa.list_(pa.string())),
         ("playbook", pa.int64()),
+        (COPIED, pa.string()),
     ]
 )
+SENT = [*DECISION.names, COPIED]
 # From a fleet's worker, a batch's first row also has the playbook itself.
 TEXT = "playbook_text"
 HITS = "hits of "
@@ -81,6 +83,7 @@ class Served:
     rules: list[str]
     playbook: str
     rows: Rows
+    copied: pa.Array | None = None
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -103,6 +106,7 @@ class Served:
             "rule": names.take(lines["rule"]),
             "hits": pa.ListArray.from_arrays(bounds, names.take(np.nonzero(self.hits)[1])),
             "playbook": np.full(len(lines), playbook_number(self.playbook)),
+            COPIED: self._copied,
         }
         return pa.table(columns, schema=SERVED)
 
@@ -116,7 +120,8 @@ class Served:
     def take(self, rows: Array) -> "Served":
         reasons = None if self.reasons is None else self.reasons.take(rows)
         parts = self.id.take(rows), self.lines[rows], reasons, self.hits[rows]
-        return Served(*parts, self.rules, self.playbook, self.rows.take(rows))
+        copied = None if self.copied is None else self.copied.take(rows)
+        return Served(*parts, self.rules, self.playbook, self.rows.take(rows), copied)
 
     @classmethod
     def join(cls, parts: Sequence["Served"]) -> "Served":
@@ -131,7 +136,14 @@ class Served:
             parts[0].rules,
             parts[0].playbook,
             Rows.join([part.rows for part in parts]),
+            pa.concat_arrays([part._copied for part in parts])
+            if any(p.copied for p in parts)
+            else None,
         )
+
+    @property
+    def _copied(self) -> pa.Array:
+        return pa.nulls(len(self), pa.string()) if self.copied is None else self.copied
 
     @property
     def _reasons(self) -> pa.ListArray:

@@ -19,6 +19,8 @@ def cautions(learner: Learner) -> list[str]:
         found.append(f"{late}.")
     if count := learner.counts["incomplete transactions"]:
         found.append(f"{count:,} transactions lacked all fields, or one that training always had.")
+    if count := learner.ledger.erased:
+        found.append(f"{count:,} transactions were erased. They stay in the totals, with no card.")
     return found
 
 

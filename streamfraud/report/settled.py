@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamfraud.events import DECISION, FRAUD, LEGITIMATE, UNKNOWN
+from streamfraud.ledger.erasing import ERASED
 from streamfraud.ledger.ledger import Ledger
 from streamfraud.ledger.served import actions_of
 from streamfraud.primitives.compiled import Array
@@ -60,7 +61,7 @@ class Settled:
 
 
 def _top_alerts(table: pa.Table) -> Iterator[dict[str, Any]]:
-    alerts = table.filter(table["alert"])
+    alerts = table.filter(pc.and_(table["alert"], pc.not_equal(table["id"], ERASED)))
     order = pc.sort_indices(alerts, [("score", "descending")])[:_TOP_ALERTS]
     for alert in alerts.take(order).to_pylist():
         amount = alert.get("amount", np.nan)

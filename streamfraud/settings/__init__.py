@@ -10,7 +10,16 @@ from streamfraud.primitives.durations import DAY
 from streamfraud.settings.acting import Costs, Decline, Incumbent, Rule
 from streamfraud.settings.data import Features, Files, Labels
 from streamfraud.settings.learning import Alerts, Drift, Race, Training, Window
-from streamfraud.settings.running import Fleet, Http, Kafka, Ledger, Limits, Metrics, Workspace
+from streamfraud.settings.running import (
+    Decisions,
+    Fleet,
+    Http,
+    Kafka,
+    Ledger,
+    Limits,
+    Metrics,
+    Workspace,
+)
 from streamfraud.settings.schema import Schema
 from streamfraud.settings.section import Section, suggest
 
@@ -36,6 +45,7 @@ class Settings(Section):
     limits: Limits = Limits()
     kafka: Kafka = Kafka()
     http: Http = Http()
+    decisions: Decisions = Decisions()
     fleet: Fleet = Fleet()
     workspace: Workspace = Workspace()
     metrics: Metrics = Metrics()
@@ -98,6 +108,14 @@ class Settings(Section):
                 raise ValueError(f"features.history: {entity!r} is no entity; {advice}")
             for name in set(names) - {*fields.numeric, *fields.categorical} - {fields.amount}:
                 raise ValueError(f"features.history: {name!r} is not numeric or categorical")
+        private = fields.derivation.needs(f for own in fields.entity_fields.values() for f in own)
+        for name in private.intersection(self.decisions.copy_fields):
+            raise ValueError(
+                f"decisions.copy_fields: {name!r} makes an entity, so it is never stored"
+            )
+        for name in self.decisions.copy_fields:
+            if name in fields.derived:
+                raise ValueError(f"decisions.copy_fields: {name!r} is derived; name a record's own")
         if len({rule.name for rule in self.rules}) < len(self.rules):
             raise ValueError("rules: two have the same name")
         if self.declines and not self.labels.maturity:

@@ -1,16 +1,23 @@
 """The sections on where the daemon runs, and within what limits."""
 
+import re
 from typing import Annotated, Literal, Self
 
-from pydantic import (
-    Field,
-    model_validator,
-)
+from pydantic import AfterValidator, Field, model_validator
 
 from streamfraud.primitives.durations import DAY, HOUR, SECOND
 from streamfraud.settings.section import Duration, Name, Pause, Section
 
 Topic = Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,200}$")]
+
+
+def _plain_url(url: str) -> str:
+    if not re.fullmatch(r"https?://(\[[0-9a-f:]+\]|[\w.-]+)(:\d{1,5})?(/[!-~]*)?", url, re.ASCII):
+        raise ValueError("write an http or https URL, with no user or password in it")
+    return url
+
+
+Url = Annotated[str, AfterValidator(_plain_url)]
 
 
 class Ledger(Section):
@@ -38,8 +45,16 @@ class Kafka(Section):
     scores: Topic = "scores"
     dead_letters: Topic = "dead-letters"
     security_protocol: Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"] = "PLAINTEXT"
-    sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] = "PLAIN"
+    sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"] = "PLAIN"
     sasl_username: Name | None = None
+    oauth_token_url: Url | None = None
+    oauth_parameters: dict[str, str] = Field({})
+    oauth_extensions: dict[str, str] = Field({})
+    oauth_provider: Name | None = None
+    format: Literal["json", "avro", "protobuf", "json-schema"] = "json"
+    scores_format: Literal["json", "avro"] = "json"
+    schema_registry: Url | None = None
+    registry_username: Name | None = None
     ssl_cafile: Name | None = None
     ssl_certfile: Name | None = None
     ssl_keyfile: Name | None = None
@@ -55,12 +70,38 @@ class Kafka(Section):
             raise ValueError("transactions, labels, scores and dead_letters must be four topics")
         return self
 
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        if {self.format, self.scores_format} != {"json"} and not self.schema_registry:
+            raise ValueError("that format needs schema_registry")
+        sources = bool(self.oauth_token_url) + bool(self.oauth_provider)
+        if sources != (self.sasl_mechanism == "OAUTHBEARER"):
+            raise ValueError("OAUTHBEARER goes with one of oauth_token_url and oauth_provider")
+        if sources and not self.security_protocol.startswith("SASL"):
+            raise ValueError("OAUTHBEARER needs security_protocol SASL_SSL or SASL_PLAINTEXT")
+        return self
+
+
+class Decisions(Section):
+    copy_fields: tuple[Name, ...] = Field((), max_length=16)
+    copy_headers: tuple[Name, ...] = Field((), max_length=16)
+
 
 class Fleet(Section):
     partitions: int = Field(12, ge=1, le=4096)
     replicas: int | None = Field(None, ge=1, le=100)
     retention: Duration = 7 * DAY
     snapshot_every: Duration = 600 * SECOND
+    omit_configs: tuple[
+        Literal[
+            "segment.ms",
+            "min.cleanable.dirty.ratio",
+            "max.message.bytes",
+            "retention.ms",
+            "retention.bytes",
+        ],
+        ...,
+    ] = ()
 
     @model_validator(mode="after")
     def _replayable(self) -> Self:

@@ -10,6 +10,7 @@ from streamfraud.errors import UntrainableError
 from streamfraud.events import FRAUD, LEGITIMATE, UNKNOWN, VOID, Rows
 from streamfraud.features.layout import Layout
 from streamfraud.ledger.ledger import Ledger
+from streamfraud.ledger.log import are_erased
 from streamfraud.ledger.outcomes import is_reported_fraud
 from streamfraud.primitives.compiled import Array
 from streamfraud.primitives.hashing import draws
@@ -136,7 +137,8 @@ def _read(
     def runs() -> Iterator[tuple[int, Array, Array, dict[str, Array]]]:
         for first, rows in ledger.chunks(after):
             worth, columns = select(first, rows)
-            yield first, rows, worth * (rows["time"] > after), columns
+            kept = ~are_erased(rows, first + np.arange(len(rows)))
+            yield first, rows, worth * kept * (rows["time"] > after), columns
 
     quota, features, parts, served = _Quota(), [], [], Counter[str]()
     for _, _, worths, columns in runs():

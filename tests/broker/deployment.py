@@ -43,10 +43,10 @@ def stored_features(folder):
     return features.set_axis(table["id"].to_pylist())
 
 
-def ask(port, method, path, body=None, **headers):
+def ask(port, method, path, body=None, timeout_s=60, **headers):
     """The status, and the JSON that came with it."""
     body = json.dumps(body) if isinstance(body, dict | list) else body
-    with closing(HTTPConnection("127.0.0.1", port, timeout=60)) as connection:
+    with closing(HTTPConnection("127.0.0.1", port, timeout=timeout_s)) as connection:
         connection.request(method, path, body, headers)
         response = connection.getresponse()
         return response.status, json.loads(response.read())
@@ -72,7 +72,8 @@ class Deployment:
         }
         keys = {}
         for layer in (ours, self._keys, changes):
-            keys |= {section: keys.get(section, {}) | given for section, given in layer.items()}
+            for section, given in layer.items():
+                keys[section] = given if section == "rules" else keys.get(section, {}) | given
         return write_config(self.folder / f"{name}.toml", keys)
 
     def admin(self):

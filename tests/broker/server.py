@@ -1,4 +1,4 @@
-"""A real, single-node Apache Kafka on loopback, started from its Maven jars."""
+"""A real Apache Kafka on loopback, started from its Maven jars."""
 
 import fcntl
 import hashlib
@@ -15,6 +15,7 @@ CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "stream
 JARS = CACHE / f"kafka-{hashlib.sha256(POM.read_bytes()).hexdigest()[:12]}"
 
 USER, PASSWORD, KEY_PASSWORD = "scorer", "kafka-pass-7319", "key-pass-4471"
+GUEST = "guest"  # With the same password, and only the ACLs that a test gives.
 
 # Listener names cannot hold an underscore in a property's key, so they differ from the protocols.
 _LISTENERS = {
@@ -25,6 +26,7 @@ _LISTENERS = {
     "CONTROLLER": "PLAINTEXT",
 }
 _PLAIN = "org.apache.kafka.common.security.plain.PlainLoginModule"
+_OAUTH = "org.apache.kafka.common.security.oauthbearer.OAuthBearerLoginModule"
 _SCRAM = "org.apache.kafka.common.security.scram.ScramLoginModule"
 
 
@@ -72,12 +74,17 @@ def make_certificate(folder, name):
 
 
 class Broker:
-    """Its TLS listener demands the certificate `client`. SASL is offered with and without TLS."""
+    """Its TLS listener demands the certificate `client`. SASL is offered with and without TLS.
 
-    def __init__(self, folder):
+    A node of a cluster is given all the `controllers`' ports, and its own `number` from 1.
+    """
+
+    def __init__(self, folder, controllers=(), number=1):
         fetch_jars()
-        self._folder, self._process = folder, None
+        self._folder, self._process, self._number = folder, None, number
         self._ports = dict(zip(_LISTENERS, free_ports(len(_LISTENERS)), strict=True))
+        self._controllers = controllers or [self._ports["CONTROLLER"]]
+        self._ports["CONTROLLER"] = self._controllers[number - 1]
         self.address = self.listener("PLAINTEXT")
         self.certificate, key = make_certificate(folder, "broker")
         self.client = make_certificate(folder, "client")
@@ -90,7 +97,7 @@ class Broker:
         users = [
             f"--add-scram=SCRAM-SHA-{bits}=[name={USER},password={PASSWORD}]" for bits in (256, 512)
         ]
-        layout = ["format", "--standalone", "-t", "c3RyZWFtZnJhdWQtdGVzdA", "-c", self._properties]
+        layout = ["format", "-t", "c3RyZWFtZnJhdWQtdGVzdA", "-c", self._properties]
         _run(*self._java("kafka.tools.StorageTool"), *layout, *users)
 
     def listener(self, protocol):
@@ -132,10 +139,12 @@ class Broker:
 
     def _config(self):
         addresses = [f"{name}://127.0.0.1:{port}" for name, port in self._ports.items()]
+        voters = [f"{n}@127.0.0.1:{port}" for n, port in enumerate(self._controllers, 1)]
+        copies, enough = len(voters), len(voters) // 2 + 1
         config = {
             "process.roles": "broker,controller",
-            "node.id": 1,
-            "controller.quorum.bootstrap.servers": f"127.0.0.1:{self._ports['CONTROLLER']}",
+            "node.id": self._number,
+            "controller.quorum.voters": ",".join(voters),
             "controller.listener.names": "CONTROLLER",
             "inter.broker.listener.name": "PLAINTEXT",
             "listeners": ",".join(addresses),
@@ -145,10 +154,12 @@ class Broker:
             "log.cleaner.dedupe.buffer.size": 2**21,
             "log.index.size.max.bytes": 2**18,
             "auto.create.topics.enable": "false",
-            "offsets.topic.replication.factor": 1,
+            "default.replication.factor": copies,
+            "min.insync.replicas": enough,
+            "offsets.topic.replication.factor": copies,
             "offsets.topic.num.partitions": 1,
-            "transaction.state.log.replication.factor": 1,
-            "transaction.state.log.min.isr": 1,
+            "transaction.state.log.replication.factor": copies,
+            "transaction.state.log.min.isr": enough,
             "transaction.state.log.num.partitions": 1,
             "transaction.abort.timed.out.transaction.cleanup.interval.ms": 500,
             "broker.session.timeout.ms": 6000,
@@ -158,11 +169,17 @@ class Broker:
             "ssl.truststore.type": "PEM",
             "ssl.truststore.location": self.client[0],
             "listener.name.tls.ssl.client.auth": "required",
-            "sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512",
+            "sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512,OAUTHBEARER",
+            "listener.name.sasl.oauthbearer.connections.max.reauth.ms": 3_600_000,
+            "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+            "super.users": f"User:ANONYMOUS;User:{USER};User:CN=client",
         }
         for name in ("listener.name.sasl", "listener.name.sasltls"):
             config[f"{name}.plain.sasl.jaas.config"] = (
-                f'{_PLAIN} required user_{USER}="{PASSWORD}";'
+                f'{_PLAIN} required user_{USER}="{PASSWORD}" user_{GUEST}="{PASSWORD}";'
+            )
+            config[f"{name}.oauthbearer.sasl.jaas.config"] = (
+                f'{_OAUTH} required unsecuredLoginStringClaim_sub="broker";'
             )
             for bits in (256, 512):
                 config[f"{name}.scram-sha-{bits}.sasl.jaas.config"] = f"{_SCRAM} required;"

@@ -1,4 +1,4 @@
-"""A fleet that the first release set up and ran, taken over by today's code."""
+"""What the first release set up and ran, taken over by today's code."""
 
 import subprocess
 import sys
@@ -9,7 +9,7 @@ import pytest
 
 from tests.broker.fleet import Fleet
 from tests.broker.server import CACHE
-from tests.daemon.payments import CARD_COUNT, CARD_FRAUDS, DAY, config, days, payment
+from tests.daemon.payments import CARD_COUNT, CARD_FRAUDS, DAY, UNTRAINED, config, days, payment
 from tests.needs import need
 
 RELEASE = "daf2c93"
@@ -58,3 +58,29 @@ def test_todays_fleet_goes_on_from_the_releases_topics_and_shuts_it_out(deploy, 
 
     late = site.worker(command=released)
     assert late.exit_code() == 2 and "The fleet has format" in late.output
+
+
+def test_a_daemon_of_the_release_killed_mid_batch_goes_on_with_nothing_lost_or_doubled(
+    deploy, released
+):
+    site, rows = deploy(config(**UNTRAINED, kafka={"batch_records": 50})), days(0, 1, 300)[0]
+    site.send("transactions", rows)
+    dies = """if 1:
+        import os
+        from streamfraud.cli.main import main
+        from streamfraud_connectors.kafka.stream import KafkaStream as K
+        commit, calls = K.commit, iter(range(9))
+        K.commit = lambda *a, **k: commit(*a, **k) if next(calls) < 3 else os._exit(9)
+        main()"""
+    assert site.start(command=[*released[:-2], "-c", dies]).exit_code() == 9
+    assert 0 < len(site.decisions()) < len(rows)
+    site.drain(daemon := site.start(config=site.configure("both", http={"port": 0})))
+    probe = daemon.answering().decide(payment("probe", DAY, card=rows[0]["card"]))
+    first = daemon.decide(rows[0])
+    decisions = daemon.until(
+        lambda: (found := site.decisions())[len(rows) :] and found, "the probe"
+    )
+    assert [d["id"] for d in decisions] == [*(row["id"] for row in rows), "probe"]
+    assert decisions[-1] == probe and decisions[0].items() <= first.items()
+    count = sum(row["card"] == rows[0]["card"] for row in rows)
+    assert site.features().loc["probe", CARD_COUNT] == count + 1

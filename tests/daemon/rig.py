@@ -42,7 +42,7 @@ class Rig(Stream):
         log = self.logs[f"{topic}/{partition}"]
         for record in records:
             value = json.dumps(record).encode() if isinstance(record, dict) else record
-            log.append((None, value, len(log), 0))
+            log.append((None, value, len(log), 0, None))
         return self
 
     def send_days(self, first, stop):

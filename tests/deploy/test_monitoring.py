@@ -81,16 +81,20 @@ def test_a_compose_file_mounts_files_that_exist_and_publishes_on_loopback_only(n
 
 
 def test_every_dashboard_query_returns_data_from_the_running_product(tmp_path):
-    ours, theirs = free_ports(2)
+    ours, theirs, http = free_ports(3)
     for name in ("prometheus.yml", "rules.yml", "targets.yml"):
         text = (DEPLOY / "prometheus" / name).read_text()
         (tmp_path / name).write_text(text.replace("9464", str(ours)).replace(": 5s", ": 1s"))
     server = [program("prometheus", REMEDY), f"--web.listen-address=127.0.0.1:{theirs}"]
     server += [f"--config.file={tmp_path}/prometheus.yml", f"--storage.tsdb.path={tmp_path}/data"]
     demo = [*COMMAND, "demo", "--serve", "--port", str(ours), "--out", tmp_path / "workspace"]
+    demo += ["--http-port", str(http)]
+    [curl] = re.findall(r"^curl .*?'$", (ROOT / "README.md").read_text(), re.MULTILINE | re.DOTALL)
     opener = build_opener(ProxyHandler({}))
 
     def has_data(query):
+        asked = subprocess.check_output(["sh", "-c", curl.replace("8080", str(http))])
+        assert json.loads(asked)["score"] is not None
         url = f"http://127.0.0.1:{theirs}/api/v1/query?{urlencode({'query': query})}"
         try:
             with opener.open(url) as response:

@@ -1,41 +1,79 @@
 """Turns the values of records into clean rows and labels."""
 
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from streamfraud.intake.intake import Intake
+from streamfraud.intake.deriving import BAD
+from streamfraud.intake.intake import COPY, Intake
 from streamfraud.intake.problems import Problems
 from streamfraud.primitives.compiled import Array
 from streamfraud.settings import Settings
+from streamfraud_connectors.codecs.copying import Copier, Headers
+from streamfraud_connectors.codecs.envelopes import Envelopes
 from streamfraud_connectors.codecs.labels import LabelDecoder
-from streamfraud_connectors.codecs.records import Decoder
+from streamfraud_connectors.codecs.records import Decoder, encode_decisions
+from streamfraud_connectors.codecs.wire import Wire
+from streamfraud_connectors.config import Secrets
+
+Values = Sequence[bytes | None]
 
 
 class Reader:
-    """A null value is a tombstone: no row, and no problem."""
+    """A null value is a tombstone. Records are plain JSON, unless they come by a `wire`."""
 
-    def __init__(self, settings: Settings, secret: str) -> None:
+    def __init__(self, settings: Settings, secret: str, wire: Secrets | None = None) -> None:
         self._secret, self._labels = secret, LabelDecoder(settings)
+        self.wire, copying = Wire(settings, wire) if wire else None, settings.decisions
+        self._copier = Copier(settings) if copying.copy_fields or copying.copy_headers else None
+        names = (getattr(settings.labels, role) or "" for role in ("id", "fraud", "time", "source"))
+        self._envelopes = {True: Envelopes(names, updates=True)}
         self.follow(settings)
 
     def follow(self, settings: Settings) -> None:
         """Read what these settings' rules need, from now on."""
         intake = Intake(settings, self._secret)
         self._transactions, self.intake = Decoder(intake.inputs, settings.limits), intake
+        self._envelopes[False] = Envelopes(intake.inputs, updates=False)
 
-    def transactions(self, values: list[bytes | None]) -> tuple[pa.Table, Problems]:
-        problems = Problems()
-        raw = self._transactions.decode([value or b"" for value in values], problems)
-        return self.intake.clean(raw, time.time_ns() // 1000, problems), problems
+    def as_json(
+        self, values: Values, headers: Sequence[Headers], labels: bool
+    ) -> tuple[list[bytes], Problems]:
+        if not self.wire:
+            return [value or b"" for value in values], Problems()
+        return self.wire.to_json(values, headers, self._envelopes[labels], lenient=labels)
 
-    def absent(self, values: list[bytes], fields: Collection[str]) -> list[str]:
+    def transactions(
+        self, values: Values, headers: Sequence[Headers] = ()
+    ) -> tuple[pa.Table, Problems]:
+        (records, unread), problems = self.as_json(values, headers, labels=False), Problems()
+        raw = self._transactions.decode(records, problems)
+        rows = self.intake.clean(raw, time.time_ns() // 1000, problems)
+        problems.update(unread)
+        if self._copier:
+            copies, spoilt = self._copier.copy(records, headers)
+            bad = pc.if_else(pa.array(spoilt, pa.bool_()), "copied", None)
+            if BAD in rows.column_names:
+                bad, rows = pc.coalesce(rows[BAD], bad), rows.drop_columns(BAD)
+            rows = rows.append_column(COPY, copies).append_column(BAD, bad)
+        return rows, problems
+
+    def absent(
+        self, values: Values, headers: Sequence[Headers], fields: Collection[str]
+    ) -> list[str]:
         """Those of these fields that no record has."""
-        raw = self._transactions.decode(values, Problems())
+        raw = self._transactions.decode(self.as_json(values, headers, False)[0], Problems())
         return [
             name for name in raw.column_names if name in fields and raw[name].null_count == len(raw)
         ]
 
-    def labels(self, values: list[bytes | None]) -> tuple[Array, Problems]:
-        return self._labels.decode([value or b"" for value in values], time.time_ns() // 1000)
+    def labels(self, values: Values, headers: Sequence[Headers] = ()) -> tuple[Array, Problems]:
+        records, unread = self.as_json(values, headers, labels=True)
+        labels, problems = self._labels.decode(records, time.time_ns() // 1000)
+        problems.update(unread)
+        return labels, problems
+
+    def decisions(self, decisions: pa.Table) -> list[bytes]:
+        return self.wire.decisions(decisions) if self.wire else encode_decisions(decisions)

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from msgspec.structs import astuple
 
 from streamfraud.errors import UserError
-from streamfraud.events import ACTIONS, DECISION
+from streamfraud.events import ACTIONS, COPIED, DECISION
 from streamfraud.intake.problems import Problems
 from streamfraud.ledger.served import Served
 from streamfraud.settings.running import Limits
@@ -24,6 +24,7 @@ _STRING = re.compile(rb'"(?:[^"\\]|\\.)*+"?', re.DOTALL)
 _ESCAPED = re.compile(r'["\\\x00-\x1f]')  # msgspec cannot match a key with one.
 _DEPTH = {ord("["): 1, ord("{"): 1, ord("]"): -1, ord("}"): -1}
 _NOT_BRACKETS = bytes(set(range(256)) - set(_DEPTH))
+_PARTS = msgspec.json.Decoder(list[msgspec.Raw]).decode
 _COLUMNS: dict[frozenset[type], pa.DataType] = {
     frozenset(): pa.null(),
     frozenset([str]): pa.string(),
@@ -89,6 +90,10 @@ class Decoder:
 
     def decode(self, records: Sequence[bytes], problems: Problems) -> pa.Table:
         """One row per record. That of a record which cannot be read is all null."""
+        columns = self.values(records, problems)
+        return pa.Table.from_arrays(list(map(_array, columns.values())), list(columns))
+
+    def values(self, records: Sequence[bytes], problems: Problems) -> dict[str, list[Any]]:
         decoded, size, depth = [], self._limits.record_bytes, self._limits.nesting
         for row, record in enumerate(records):
             try:
@@ -101,8 +106,7 @@ class Decoder:
                 cause = "it is not UTF-8" if isinstance(error, UnicodeError) else error
                 problems[row] = f"not a usable JSON object: {cause}"
                 decoded.append(None)
-        columns = self._shape.columns(decoded)
-        return pa.Table.from_arrays(list(map(_array, columns.values())), list(columns))
+        return self._shape.columns(decoded)
 
 
 def _depth(record: bytes) -> int:
@@ -133,7 +137,17 @@ def iso_times(times: pa.ChunkedArray) -> pa.ChunkedArray:
 
 def encode_decisions(decisions: pa.Table) -> list[bytes]:
     columns = {name: decisions[name] for name in DECISION.names}
-    return encode_rows(columns | {"time": iso_times(decisions["time"])})
+    lines = encode_rows(columns | {"time": iso_times(decisions["time"])})
+    return _with_copied(lines, decisions[COPIED])
+
+
+def _with_copied(lines: list[bytes], copied: pa.Array | pa.ChunkedArray | None) -> list[bytes]:
+    for at, text in enumerate(
+        copied.to_pylist() if copied and copied.null_count < len(copied) else ()
+    ):
+        if text and not text.startswith("[{},"):
+            lines[at] = b'%s,"copied":%s}' % (lines[at][:-1], bytes(_PARTS(text)[0]))
+    return lines
 
 
 def encode_served(served: Served) -> list[bytes]:
@@ -151,7 +165,8 @@ def encode_served(served: Served) -> list[bytes]:
         map(rules.__getitem__, lines["rule"].tolist()),
         lines["holdout"].tolist(),
     ]
-    return list(map(msgspec.json.encode, map(_object_type(*DECISION.names), *columns)))
+    objects = map(_object_type(*DECISION.names), *columns)
+    return _with_copied(list(map(msgspec.json.encode, objects)), served.copied)
 
 
 def encode_rows(columns: dict[str, Any]) -> list[bytes]:

@@ -185,6 +185,9 @@ class App:
             change = msgspec.json.decode(body, type=_ListChange)
             length = None if change.length is None else max(parse_duration(change.length), 1)
             values = pa.chunked_array([list(map(str, change.values))], pa.string())
+            most = self._settings.limits.text_bytes
+            if not all(0 < len(str(value).encode()) <= most for value in change.values):
+                raise ValueError(f"a value has 1 to {most} bytes (limits.text_bytes)")
             if scope["method"] == "PUT":
                 return b'{"values":%d}' % await self._aside(self._lists.add, name, values, length)
             return b'{"removed":%d}' % await self._aside(self._lists.remove, name, values)

@@ -15,7 +15,7 @@ from streamfraud.errors import UserError
 from streamfraud.settings import Settings
 from streamfraud_connectors.config import Secrets
 from streamfraud_connectors.http.app import App
-from streamfraud_connectors.http.desk import Desk
+from streamfraud_connectors.http.desk import Desk, Order
 from streamfraud_connectors.http.lookups import Lookups
 from streamfraud_connectors.http.server import Server
 from streamfraud_connectors.http.tally import HttpTally
@@ -48,7 +48,7 @@ class Inline:
         app.closed, tally.ready = self._closed, lambda: not self._closed()
         tally.waiting = lambda: self._desk.waiting
         self._server = Server(app, settings.http, bool(token))
-        self._desk.done, self.port = self._server.answer, self._server.port
+        self._desk.done, self.port = self._answer, self._server.port
         log.info("serving decisions", extra={"host": settings.http.host, "port": self.port})
 
     def run(
@@ -98,14 +98,23 @@ class Inline:
         if core.is_open:
             core.save()
 
+    def _answer(self, orders: list[Order]) -> None:
+        if self._may_be_replaced():
+            for order in orders:
+                order.answers = None
+        self._server.answer(orders)
+
     def _closed(self) -> str:
+        doubt = "it is making sure that no other daemon has taken over"
+        return doubt if self._may_be_replaced() else self._reason
+
+    def _may_be_replaced(self) -> bool:
         """A process that was suspended may have been replaced meanwhile, and must find out."""
         if owner := self._owner:
             if (now_s := time.monotonic()) - self._beat_s > _LEASE_S / 2:
                 self._woken_s = now_s
-            if owner.seen_at_s < self._woken_s > now_s - _LEASE_S:
-                return "it is making sure that no other daemon has taken over"
-        return self._reason
+            return owner.seen_at_s < self._woken_s > now_s - _LEASE_S
+        return False
 
     def _tend(self, halt: Event, alone: bool) -> None:
         for turn in count():

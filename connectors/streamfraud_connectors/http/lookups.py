@@ -9,6 +9,7 @@ import pyarrow as pa
 from streamfraud.drivers.core import Core
 from streamfraud.events import UNKNOWN
 from streamfraud.intake.values import as_text
+from streamfraud.ledger.log import are_erased
 from streamfraud.primitives.hashing import as_row_numbers, hash_ids
 from streamfraud.primitives.records import records
 from streamfraud.scoring.playbook import as_written
@@ -97,7 +98,7 @@ class Lookups:
             new = records(
                 _REVIEW, len(at), loss=loss, position=at, amount=rows["amount"], key=rows["key"]
             )
-            self._reviews = np.concatenate([self._reviews, new])
+            self._reviews = np.concatenate([self._reviews, new[~are_erased(rows, at)]])
         kept = [self._reviews[:0]]
         for start in range(0, len(self._reviews), _ASKED):
             with self._core.held() as engine:
@@ -105,5 +106,6 @@ class Lookups:
                 part = part[
                     (part["position"] >= ledger.mature) & ~engine.learner.joiner.awaits(part["key"])
                 ]
+                part = part[ledger.rows.take(part["position"])["key"] == part["key"]]  # Not erased.
                 kept.append(part[ledger.state_of(part["position"])["label"] == UNKNOWN])
         self._reviews = np.concatenate(kept)

@@ -6,9 +6,10 @@ from collections.abc import Callable, Collection
 
 from streamfraud.engine.ports import Offsets
 from streamfraud_connectors.kafka.transport import place
-from streamfraud_connectors.vitals import OPEN_TRANSACTION, STALLED_PARTITION
+from streamfraud_connectors.vitals import OPEN_TRANSACTION, REGISTRY, STALLED_PARTITION
 
 _LOOK_EVERY_S = 1.0
+_REGISTRY_FOR_S = 5.0  # After a failure. The next attempt will have ended by then.
 _OPEN_LOOKS = 5  # A healthy transaction is over long before.
 
 
@@ -16,11 +17,21 @@ class Backlog:
     """It counts looks, not seconds, so that a pause of our own is not blamed on a partition."""
 
     def __init__(self, high_watermarks: Callable[[Offsets], Offsets], patience_s: float) -> None:
-        self.obstacles: dict[str, str] = {}
+        self._found: dict[str, str] = {}
+        self._registry = "", 0.0
         self._ask, self._stalled_looks = high_watermarks, patience_s / _LOOK_EVERY_S
         self._highs: Offsets = {}
         self._still: dict[str, tuple[int, int]] = {}  # A position, and the looks that found it.
         self._look_at_s = 0.0
+
+    @property
+    def obstacles(self) -> dict[str, str]:
+        cause, until_s = self._registry
+        return {REGISTRY: cause} if time.monotonic() < until_s else self._found
+
+    def wait_for_registry(self, error: Exception) -> None:
+        time.sleep(_LOOK_EVERY_S)
+        self._registry, self._still = (str(error), time.monotonic() + _REGISTRY_FOR_S), {}
 
     def look(self, positions: Offsets, ends: Offsets, paused: Collection[str]) -> None:
         """`ends` are where a reader of committed records must stop."""
@@ -28,16 +39,16 @@ class Backlog:
             return
         self._highs = self._ask(positions) or self._highs
         self._look_at_s = time.monotonic() + _LOOK_EVERY_S
-        before, self._still, self.obstacles = self._still, {}, {}
+        before, self._still, self._found = self._still, {}, {}
         for name, at in positions.items():
             if name in paused or at >= self._end(name, ends):
                 continue
             was, looks = before.get(name, (at, 0))
             self._still[name] = at, (looks := looks + 1 if was == at else 1)
             if at >= ends.get(name, at) and looks > _OPEN_LOOKS:
-                self.obstacles[OPEN_TRANSACTION] = f"{name} waits behind offset {at}"
+                self._found[OPEN_TRANSACTION] = f"{name} waits behind offset {at}"
             elif at < ends.get(name, at) and looks > self._stalled_looks:
-                self.obstacles[STALLED_PARTITION] = f"{name} gives nothing from offset {at}"
+                self._found[STALLED_PARTITION] = f"{name} gives nothing from offset {at}"
 
     def lag(self, committed: Offsets, ends: Offsets) -> dict[str, int]:
         """By topic, up to the high watermark."""

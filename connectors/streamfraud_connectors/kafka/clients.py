@@ -17,6 +17,7 @@ from streamfraud.settings.running import Kafka
 from streamfraud.settings.section import suggest
 from streamfraud_connectors.config import Secrets
 from streamfraud_connectors.kafka.headers import tolerate_any_header
+from streamfraud_connectors.kafka.oauth import Tokens
 
 T = TypeVar("T")
 
@@ -85,7 +86,14 @@ class Clients:
         }
         if settings.security_protocol.endswith("SSL"):
             self._common["ssl_context"] = _tls(settings, secrets.reveal("kafka_key_password"))
-        if settings.security_protocol.startswith("SASL"):
+        self.tokens = None
+        if settings.sasl_mechanism == "OAUTHBEARER":
+            self.tokens = Tokens(settings, secrets)
+            self._common |= {
+                "sasl_mechanism": "OAUTHBEARER",
+                "sasl_oauth_token_provider": self.tokens,
+            }
+        elif settings.security_protocol.startswith("SASL"):
             if not (settings.sasl_username and (password := secrets.reveal("kafka_password"))):
                 raise UserError("SASL needs kafka.sasl_username and STREAMFRAUD_KAFKA_PASSWORD")
             self._common |= {
@@ -157,6 +165,8 @@ class Clients:
     def _make(self, kind: Any, options: dict[str, Any]) -> Any:
         failures, client_log = _Failures(), logging.getLogger("kafka")
         networks = []
+        if self.tokens:  # Within the client, a failure to get one would show only as a timeout.
+            self.tokens.current()
 
         def network(**config: Any) -> Any:
             networks.append(kind.DEFAULT_CONFIG["kafka_client"](**config))

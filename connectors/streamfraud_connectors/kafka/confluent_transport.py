@@ -95,6 +95,8 @@ class ConfluentTransport:
     def poll(self, wait_ms: int, most: int) -> Polled:
         parts = defaultdict(list)
         with _translated():
+            if self._clients.tokens:
+                self._producer.poll(0)  # It renews its token only here.
             # Asked for more than one, it waits for them all.
             messages = self._consumer.consume(1, wait_ms / 1000)
             messages += self._consumer.consume(most - 1, 0) if messages else []
@@ -108,6 +110,7 @@ class ConfluentTransport:
                 [message.value() for message in part],
                 [message.offset() for message in part],
                 [message.timestamp()[1] for message in part],
+                list(map(_headers, part)),
             )
             for (topic, number), part in parts.items()
         }
@@ -143,7 +146,7 @@ class ConfluentTransport:
 
 def _common(clients: Clients) -> dict[str, Any]:
     kafka, secrets = clients.settings, clients.secrets
-    options = {
+    options: dict[str, Any] = {
         "bootstrap.servers": clients.servers,
         "client.id": kafka.group,
         "security.protocol": kafka.security_protocol,
@@ -158,7 +161,17 @@ def _common(clients: Clients) -> dict[str, Any]:
         "socket.nagle.disable": True,
         "logger": logging.getLogger("kafka"),
     }
+    if tokens := clients.tokens:
+        options |= {"sasl.username": None, "sasl.password": None}
+        options["oauth_cb"] = lambda _: (*tokens.current(), "", tokens.extensions())
     return {key: value for key, value in options.items() if value}
+
+
+def _headers(message: Any) -> Any:
+    try:
+        return message.headers()
+    except (UnicodeError, SystemError):  # A key is not UTF-8, and none can be read.
+        return None
 
 
 def _partitions(names: Iterable[str]) -> list[TopicPartition]:

@@ -1,7 +1,7 @@
 """Lets kafka-python read past a header key that is not UTF-8.
 
-Kafka stores such a key, but kafka-python fails the whole fetch on it, every time. We use no header,
-and it has no option to skip them, so its parser is wrapped.
+Kafka stores such a key, but kafka-python fails the whole fetch on it, every time. It has no option
+to skip one, so its parser is wrapped.
 """
 
 from typing import Any

@@ -52,10 +52,11 @@ class Inbox:
         self._ordering.throttle({self._names[at] for at in full}, crowded, watermark)
 
     def add(self, polled: Polled, poll: int) -> None:
+        """Each partition's position says how much of it was taken, even if this fails."""
         if ours := {name: polled[name] for name in self._names if name in polled}:
             self._add_transactions(ours, poll)
         if ours := {name: polled[name] for name in self._ordering.labels if name in polled}:
-            labels, problems = self._reader.labels(joined(ours, "values"))
+            labels, problems = self._reader.labels(joined(ours, "values"), joined(ours, "headers"))
             self._unusable |= set_aside(ours, problems)
             ok = problems.spared(len(labels))
             self._follow(ours, np.where(ok, labels["time"], NEVER))
@@ -85,7 +86,9 @@ class Inbox:
         return delivery
 
     def _add_transactions(self, polled: Polled, poll: int) -> None:
-        rows, problems = self._reader.transactions(joined(polled, "values"))
+        rows, problems = self._reader.transactions(
+            joined(polled, "values"), joined(polled, "headers")
+        )
         self._unusable |= set_aside(polled, problems)
         held, sizes = np.empty(len(rows), _HELD), [len(part.values) for part in polled.values()]
         held["partition"] = np.repeat([self._names.index(name) for name in polled], sizes)

@@ -7,7 +7,8 @@ import pyarrow as pa
 
 from streamfraud.engine.ports import DeadLetter
 from streamfraud.primitives.hashing import hash_ids
-from streamfraud_connectors.codecs.records import encode_decisions
+from streamfraud_connectors.codecs.copying import copied_headers
+from streamfraud_connectors.codecs.reader import Reader
 from streamfraud_connectors.kafka.topics import Limits
 from streamfraud_connectors.kafka.transport import Outgoing, place
 
@@ -15,10 +16,19 @@ _DEAD_LETTER_BYTES = 900_000  # With its headers, it must fit the clients' own l
 _FRAMING_BYTES = 200  # Of a batch, a record and the headers' names.
 
 
-def decision_records(decisions: pa.Table, topic: str, partitions: int) -> Iterator[Outgoing]:
+def decision_records(
+    decisions: pa.Table, reader: Reader, topic: str, partitions: int
+) -> Iterator[Outgoing]:
     ids = decisions["id"].combine_chunks()
     keys, places = ids.cast(pa.binary()).to_pylist(), (hash_ids(ids) % partitions).tolist()
-    return zip(repeat(topic), encode_decisions(decisions), keys, places, repeat(None), strict=False)
+    return zip(
+        repeat(topic),
+        reader.decisions(decisions),
+        keys,
+        places,
+        copied_headers(decisions),
+        strict=False,
+    )
 
 
 def dead_letter_record(letter: DeadLetter, topic: str, partitions: int, limits: Limits) -> Outgoing:

@@ -20,7 +20,7 @@ def joined(polled: Polled, field: str) -> list[Any]:
 def set_aside(polled: Polled, problems: Problems) -> Unusable:
     unusable: Unusable = {}
     start = 0
-    for name, (keys, values, offsets, _) in polled.items():
+    for name, (keys, values, offsets, *_) in polled.items():
         for row in sorted(problems.keys() & range(start, start + len(values)) if problems else ()):
             at, reason = row - start, problems[row]
             key, value, offset = keys[at], values[at], offsets[at]

@@ -82,6 +82,7 @@ class PythonTransport(ConsumerRebalanceListener):  # type: ignore[misc]
                 [record.value for record in records],
                 [record.offset for record in records],
                 [record.timestamp for record in records],
+                [record.headers for record in records],
             )
             for (topic, number), records in polled.items()
         }

@@ -16,6 +16,7 @@ from streamfraud.engine.ports import Delivery, Offsets, Output, Stream, StreamEr
 from streamfraud.errors import FatalError, UserError
 from streamfraud.settings import Settings
 from streamfraud_connectors.codecs.reader import Reader
+from streamfraud_connectors.codecs.registry import RegistryError
 from streamfraud_connectors.kafka import topics
 from streamfraud_connectors.kafka.backlog import Backlog
 from streamfraud_connectors.kafka.clients import Clients
@@ -135,7 +136,13 @@ class KafkaStream(Stream):
         wait_ms = _HOLDING_POLL_MS if len(self._inbox) else _POLL_MS
         polled = self._transport.poll(wait_ms, most)
         self._polls += 1
-        self._inbox.add(polled, self._polls)
+        try:
+            self._inbox.add(polled, self._polls)
+        except RegistryError as error:
+            self._transport.seek({n: p.position for n, p in self._ordering.partitions.items()})
+            self._backlog.wait_for_registry(error)
+            self._find_ends(fresh=False)
+            return None
         self._find_ends(fresh=bool(polled))
         release = self._ordering.release(self._polls, self._ends, 0 if polled else wait_ms / 1000)
         return self._inbox.take(release, watermark)
@@ -160,7 +167,9 @@ class KafkaStream(Stream):
         scores = self._kafka.scores
         if not output.decisions:
             return ()
-        return decision_records(output.decisions, scores, self._topics[scores].partitions)
+        return decision_records(
+            output.decisions, self._reader, scores, self._topics[scores].partitions
+        )
 
     def _owned(self, marks: dict[str, Mark]) -> Offsets:
         """Each commit has every partition, and so the same note on all."""

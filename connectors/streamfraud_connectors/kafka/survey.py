@@ -15,10 +15,10 @@ from streamfraud_connectors.codecs.reader import Reader
 from streamfraud_connectors.kafka import topics
 from streamfraud_connectors.kafka.clients import Clients
 from streamfraud_connectors.kafka.connection import high_watermarks
+from streamfraud_connectors.kafka.rights import RIGHTS
 from streamfraud_connectors.kafka.transport import place
 
 _TRANSACTION_S = 2.0  # A healthy one is over sooner.
-_RIGHTS = {"transactions": "READ", "labels": "READ", "scores": "WRITE", "dead_letters": "WRITE"}
 
 
 @dataclass
@@ -58,8 +58,8 @@ class Finding:
 
 
 def survey(settings: Settings, clients: Clients, sample: int) -> list[Finding]:
-    names = {role: getattr(settings.kafka, role) for role in _RIGHTS}
-    admin, reader, findings = clients.admin(), Reader(settings, ""), []
+    names = {role: getattr(settings.kafka, role) for role in RIGHTS}
+    admin, reader, findings = clients.admin(), Reader(settings, "", clients.secrets), []
     try:
         found = clients.within(lambda: topics.describe(admin, list(names.values())))
         limits = clients.within(lambda: topics.limits(admin, list(found)))
@@ -67,7 +67,7 @@ def survey(settings: Settings, clients: Clients, sample: int) -> list[Finding]:
         held_back = _held_back(clients, admin, topics.partition_names(inputs))
     finally:
         clients.close(admin)
-    readers: dict[str, Callable[[list[bytes | None]], tuple[Any, Problems]]] = {
+    readers: dict[str, Callable[[Any, Any], tuple[Any, Problems]]] = {
         "transactions": reader.transactions,
         "labels": reader.labels,
     }
@@ -75,12 +75,13 @@ def survey(settings: Settings, clients: Clients, sample: int) -> list[Finding]:
         topic = found.get(name)
         findings.append(finding := Finding(role, name, topic.partitions if topic else None))
         finding.limits, finding.held_back = limits.get(name, finding.limits), held_back[name]
-        if topic and topic.rights and _RIGHTS[role] not in topic.rights:
-            finding.denied = _RIGHTS[role].lower()
+        if topic and topic.rights and RIGHTS[role] not in topic.rights:
+            finding.denied = RIGHTS[role].lower()
         elif topic and role in readers:
             newest = _newest(clients, name, topic.partitions, sample)
             records = [record for record in newest if record.value is not None]
-            rows, problems = readers[role]([record.value for record in records])
+            given = [record.value for record in records], [record.headers for record in records]
+            rows, problems = readers[role](*given)
             finding.sampled, finding.tombstones = len(newest), len(newest) - len(records)
             finding.rejections = _rejections(records, problems)
             finding.rejected = sum(kind.records for kind in finding.rejections)
@@ -90,9 +91,7 @@ def survey(settings: Settings, clients: Clients, sample: int) -> list[Finding]:
                 gaps, finding.bad = features.to_pandas().isna(), bad_values(count_bad(good))
                 finding.missing, finding.empty = gaps.mean().to_dict(), int(gaps.all(axis=1).sum())
                 finding.absent = [name for name, share in finding.missing.items() if share == 1]
-                finding.absent += reader.absent(
-                    [record.value for record in records], reader.intake.rules.undeclared
-                )
+                finding.absent += reader.absent(*given, reader.intake.rules.undeclared)
     return findings
 
 

@@ -16,6 +16,7 @@ class Records(NamedTuple):
     values: list[bytes | None]
     offsets: list[int]
     produced_ms: list[int]
+    headers: list[list[tuple[str, bytes]] | None]
 
 
 class Mark(NamedTuple):

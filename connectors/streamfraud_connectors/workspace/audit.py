@@ -20,7 +20,7 @@ from streamfraud.scoring.card import Card
 from streamfraud_connectors.workspace.folder import Workspace
 from streamfraud_connectors.workspace.models import ModelFolder
 
-_OUTCOMES = {FRAUD: "fraud", LEGITIMATE: "legitimate", VOID: "void", UNKNOWN: None}
+OUTCOMES = {FRAUD: "fraud", LEGITIMATE: "legitimate", VOID: "void", UNKNOWN: None}
 _RETRIES = 4
 _TIMES = ("trained_at", "trained_through", "raced_at")
 
@@ -120,11 +120,11 @@ def _label(ledger: Ledger, position: int) -> dict[str, Any]:
     state = ledger.state_of(np.array([position]))[0]
     labelled = state["rank"] != NEVER
     return {
-        "given": _OUTCOMES[int(state["label"])] if labelled else None,
+        "given": OUTCOMES[int(state["label"])] if labelled else None,
         "source": ("review" if state["reported"] == NEVER else "report") if labelled else None,
         "since": spell_time(state["since"]) if labelled else None,
         "mature": position < ledger.mature,
-        "outcome": _OUTCOMES[int(state["outcome"])],
+        "outcome": OUTCOMES[int(state["outcome"])],
         "history": list(_label_history(ledger, position)),
     }
 
@@ -144,7 +144,7 @@ def _label_history(ledger: Ledger, position: int) -> Iterator[dict[str, Any]]:
             source = "report" if is_report else "review"
             yield {
                 "time": spell_time(time),
-                "given": _OUTCOMES[int(state["label"])],
+                "given": OUTCOMES[int(state["label"])],
                 "source": source,
             }
         reported = (state["time"], state["label"]) if is_report else None

@@ -98,11 +98,16 @@ class Checkpoints:
     def checkpoint(self, engine: Engine, position: Position) -> None:
         self._write(*self._capture(engine, position, copy=False))
 
-    def start_checkpoint(self, engine: Engine, position: Position) -> None:
-        began_s, order = time.monotonic(), self._capture(engine, position, copy=True)
+    def start_checkpoint(self, engine: Engine, position: Position, purge: bool = False) -> None:
+        began_s, (capture, older, segments) = (
+            time.monotonic(),
+            self._capture(engine, position, True),
+        )
 
         def write() -> None:
-            self._write(*order)
+            self._write(capture, self._path("npz") if purge else older, segments)
+            if purge:
+                engine.learner.ledger.purge()
             self._rested_at_s = began_s + (time.monotonic() - began_s) / _SHARE
 
         self._writing = self._writer.submit(write)
@@ -142,6 +147,7 @@ class Checkpoints:
                 path.suffix == ".log" and path.stem >= older.stem
             ):
                 path.unlink()
+        archive.sync_folder(self._folder)
         self._store.keep_only(
             segments.union(archive.load(older, "segments") if older.exists() else ())
         )

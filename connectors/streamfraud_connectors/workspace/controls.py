@@ -10,10 +10,12 @@ from threading import Event
 import msgspec
 
 from streamfraud.errors import UserError
+from streamfraud.events import Erasure
 from streamfraud.intake.intake import LISTS
 from streamfraud.primitives.compiled import Array
 from streamfraud.scoring.playbook import Playbook
 from streamfraud_connectors.config import read_settings
+from streamfraud_connectors.workspace import erasures
 from streamfraud_connectors.workspace.archive import atomic
 from streamfraud_connectors.workspace.folder import Workspace
 from streamfraud_connectors.workspace.lists import FOREVER, UNTIL, ListFolder
@@ -41,9 +43,15 @@ class Controls:
         self._loaded: dict[str, tuple[tuple[int, ...], int]] = {}  # Versions, and first expiries.
         self.lists: dict[str, Array] = {}
         self.reloads, self.obstacles = Counter(applied=0, refused=0), dict[str, str]()
+        self.erasures: dict[str, Erasure] = {}
         self._adopt(Playbook(workspace.settings))
 
+    def erased(self, names: list[str]) -> None:
+        erasures.close(self._path, names)
+        self.erasures = {name: own for name, own in self.erasures.items() if name not in names}
+
     def poll(self) -> None:
+        self.erasures = erasures.asked(self._path)
         asked = self._path / _ASKED
         ticket = asked.read_text() if asked.exists() else ""
         if self._config and (ticket or self._hangup.is_set()):

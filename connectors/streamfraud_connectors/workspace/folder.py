@@ -22,6 +22,10 @@ _FOLDERS = ("ledger", "models", "checkpoints")
 _READ_ATTEMPTS = 5
 
 
+class InUseError(UserError):
+    """Another process owns the workspace."""
+
+
 class Workspace:
     def __init__(self, path: Path, settings: Settings | None = None) -> None:
         self.path, self.settings = path, settings or Settings.parse(read_manifest(path).settings)
@@ -69,6 +73,15 @@ def for_learner(path: Path, settings: Settings, secret: str) -> Iterator[Workspa
     """`hand_over` must follow, before the learner runs."""
     with _locked(path):
         yield _open_live(path, settings, secret, _is_learners(path))
+
+
+@contextmanager
+def as_it_is(path: Path) -> Iterator[Workspace]:
+    """To write it under its own settings. It stays a backtest's or a daemon's."""
+    with _locked(path):
+        set_numbers_apart(path, Workspace(path).checkpoints)
+        read_manifest(path).write(path)
+        yield Workspace(path)
 
 
 def hand_over(workspace: Workspace, secret: str, seeded_rows: int, accept_gap: bool) -> None:
@@ -131,7 +144,7 @@ def _locked(path: Path) -> Iterator[None]:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            raise UserError(f"{path} is in use by another streamfraud process") from None
+            raise InUseError(f"{path} is in use by another streamfraud process") from None
         yield
 
 

@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from streamfraud.engine.ports import Position
 from streamfraud.errors import CorruptError
-from streamfraud.events import LABEL, Rows, Step, Transactions
+from streamfraud.events import LABEL, Erasure, Rows, Step, Transactions
 from streamfraud.ledger.served import Decisions, Received, Served
 from streamfraud.primitives.records import conformed
 from streamfraud_connectors.workspace import archive
@@ -60,7 +60,8 @@ class Entry:
             Transactions(**step["transactions"]),
             conformed(step["labels"], LABEL),
         )
-        return Step(**step | {"transactions": transactions, "labels": labels})
+        erasure = step.get("erasure") and Erasure(**step["erasure"])
+        return Step(**step | {"transactions": transactions, "labels": labels, "erasure": erasure})
 
     def served(self, features: list[str]) -> Decisions:
         if isinstance(served := self._tree["served"], pa.Table):
@@ -80,8 +81,8 @@ class Writer:
             kept["rows"] = served.rows.numbers, served.rows.nominals
         else:
             kept = served.whole
-        if step.transactions.facts:
-            step = replace(step, transactions=replace(step.transactions, facts={}))
+        if step.transactions.facts or step.transactions.copied:
+            step = replace(step, transactions=replace(step.transactions, facts={}, copied=None))
         data = pack({"position": position, "inline": inline, "step": step, "served": kept})
         self._file.write(_HEADER.pack(len(data), zlib.crc32(data)) + data)
         self._file.flush()

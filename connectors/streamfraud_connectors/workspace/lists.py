@@ -81,10 +81,11 @@ class ListFolder:
             return self._write(name, {c: np.insert(old[c][kept], at, new[c]) for c in columns})
 
     def remove(self, name: str, values: pa.ChunkedArray) -> int:
-        """Returns how many of them it had."""
+        """Returns how many of them it had. Entries that have expired go too."""
         with self._locked():
             old = self.read(name)
-            if (gone := np.isin(old[LISTS], self._entries(values, FOREVER)[LISTS])).any():
+            gone = np.isin(old[LISTS], self._entries(values, FOREVER)[LISTS])
+            if self.version(name):
                 self._write(name, {column: old[column][~gone] for column in old})
         return int(gone.sum())
 

@@ -89,7 +89,10 @@ def stored_keys(settings: Settings) -> dict[str, Any]:
 
     The sections on where it runs are left out.
     """
-    given, places = settings.given(), ("kafka", "fleet", "workspace", "metrics", "http")
+    given, places = (
+        settings.given(),
+        ("kafka", "fleet", "workspace", "metrics", "http", "decisions"),
+    )
     meant = settings.model_dump(mode="json", by_alias=True, include=_MEANINGFUL)
     given |= {name: keys | given.get(name, {}) for name, keys in meant.items()}
     return {name: keys for name, keys in given.items() if name not in places}

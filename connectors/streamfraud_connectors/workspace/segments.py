@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 
 from streamfraud.errors import CorruptError
 from streamfraud.primitives.compiled import Array
-from streamfraud_connectors.workspace.archive import atomic
+from streamfraud_connectors.workspace.archive import atomic, sync_folder
 
 _PARQUET = {"compression": "zstd", "use_dictionary": False, "write_page_checksum": True}
 _RESIDUE = 0x2144DF1C  # The CRC-32 of any data that ends in its own.
@@ -40,7 +40,6 @@ class SegmentFolder:
         return SegmentFolder, (self.folder, held)
 
     def put_records(self, name: str, records: Array | Iterator[Array]) -> None:
-        self._forget(name)
         self._put(name, records)
 
     def records(self, name: str, dtype: np.dtype[Any]) -> Array:
@@ -82,6 +81,7 @@ class SegmentFolder:
                     pq.write_table(content, file, **_PARQUET)
                 else:
                     _write_records(content if isinstance(content, Iterator) else [content], file)
+            self._forget(name)
             self._checked.add(name)
             del self._held[name]
 
@@ -90,6 +90,7 @@ class SegmentFolder:
             if path.stem not in segments:
                 path.unlink()
                 self._forget(path.name)
+        sync_folder(self.folder)
 
     def _forget(self, name: str) -> None:
         with self._mapping:

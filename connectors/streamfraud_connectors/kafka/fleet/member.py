@@ -25,6 +25,7 @@ from streamfraud.scoring.model import Model
 from streamfraud.scoring.playbook import Playbook
 from streamfraud.settings import Settings
 from streamfraud_connectors.codecs.reader import Reader
+from streamfraud_connectors.codecs.registry import RegistryError
 from streamfraud_connectors.kafka.backlog import Backlog
 from streamfraud_connectors.kafka.clients import Clients
 from streamfraud_connectors.kafka.connection import Connection
@@ -54,7 +55,7 @@ class Member:
     ) -> None:
         self._settings, self._clients, self._secret = settings, clients, secret
         self._kafka, self._exporter, self._ours = settings.kafka, exporter, FleetTopics(settings)
-        self._reader, self._worker = Reader(settings, secret), Worker(settings)
+        self._reader, self._worker = Reader(settings, secret, clients.secrets), Worker(settings)
         self._shards, self._sessions = Shards(settings, self._ours), Reconnecting(exporter.beat)
         self._name = f"{settings.kafka.group}-worker-{uuid.uuid4().hex}"
         self._champion: Model | None = None
@@ -154,7 +155,12 @@ class Member:
         position = self._connection.transport.position
         reached = {name: max(r.offsets[-1] + 1, position(name)) for name, r in polled.items()}
         arrived = [(shards[n], r.values, reached[n]) for n, r in polled.items() if n in shards]
-        fresh, times, letters, counts = self._admit(inputs)
+        try:
+            fresh, times, letters, counts = self._admit(inputs)
+        except RegistryError as error:
+            self._connection.transport.seek({n: mark.offset for n, mark in self._marks.items()})
+            self._backlog.wait_for_registry(error)
+            return
         turn = self._worker.turn(fresh, arrived)
         times |= {name: shards[name].clock for name in polled.keys() & shards.keys()}
         marks = {name: Mark(offset, str(times[name])) for name, offset in reached.items()}
@@ -165,7 +171,9 @@ class Member:
             *letters,
         ]
         scores = kafka.scores, self._topics[kafka.scores].partitions
-        decisions = decision_records(turn.decisions, *scores) if turn.decisions else ()
+        decisions = (
+            decision_records(turn.decisions, self._reader, *scores) if turn.decisions else ()
+        )
         self._connection.transport.transact(chain(records, decisions), marks)
 
         self._sessions.succeeded()
@@ -183,7 +191,9 @@ class Member:
         """The usable rows, the time that each partition has reached, and the dead letters."""
         if not inputs:
             return None, {}, [], Counter()
-        rows, problems = self._reader.transactions(joined(inputs, "values"))
+        rows, problems = self._reader.transactions(
+            joined(inputs, "values"), joined(inputs, "headers")
+        )
         (unusable, counts), ok = (
             fates(set_aside(inputs, problems).values()),
             problems.spared(len(rows)),

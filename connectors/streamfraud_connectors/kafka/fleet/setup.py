@@ -55,7 +55,7 @@ def set_up(
             raise UserError(
                 f'{path} needs features.baseline = "{spell_duration(usual)}" in a fleet'
             )
-        reader = Reader(settings, secret)
+        reader = Reader(settings, secret, clients.secrets)
         # As a single daemon would start: this fences one, and settles its last batch.
         with closing(KafkaStream(settings, clients, reader, Owner(), lambda: True)) as stream:
             # An attempt that failed has left offsets too, but has read nothing.
@@ -69,7 +69,7 @@ def set_up(
                 Controls(workspace, secret),
             )
             join(stream, core, accept_gap or unread)
-            while (rest := unpublished(core, ()))[0].decisions:
+            while (rest := unpublished(core, ()))[1] != core.position.published:
                 stream.commit(rest[0])
                 core.move(published=rest[1])
         engine = core.engine

@@ -56,7 +56,11 @@ class FleetTopics:
         for stage in self.stages:
             plans[self.log(stage.number)] = Plan(stage.partitions, timed)
             plans[self.state(stage)] = Plan(stage.partitions, compacted)
-        return plans
+        size, omitted = {"max.message.bytes": str(_MESSAGE_BYTES)}, self._fleet.omit_configs
+        return {
+            name: Plan(count, {k: v for k, v in (configs | size).items() if k not in omitted})
+            for name, (count, configs) in plans.items()
+        }
 
     def create(self, admin: KafkaAdminClient) -> list[str]:
         """Make those that are missing, and name them."""
@@ -66,10 +70,15 @@ class FleetTopics:
             options = {
                 "num_partitions": partitions,
                 "replication_factor": self._fleet.replicas or -1,
-                "configs": configs | {"max.message.bytes": str(_MESSAGE_BYTES)},
+                "configs": configs,
             }
-            with suppress(errors.TopicAlreadyExistsError):
-                admin.create_topics({name: options})
+            try:
+                with suppress(errors.TopicAlreadyExistsError):
+                    admin.create_topics({name: options})
+            except (errors.PolicyViolationError, errors.InvalidConfigurationError) as error:
+                raise UserError(
+                    f"Kafka refuses {name}: {error}. fleet.omit_configs leaves a setting out."
+                ) from None
         admin.wait_for_topics(list(self.plans))
         return list(missing)
 
@@ -85,8 +94,10 @@ class FleetTopics:
             given = {key: config["value"] for key, config in configs[name].items()}
             if given["cleanup.policy"] != (policy := plan.configs["cleanup.policy"]):
                 problems.append(f"{name} needs cleanup.policy={policy}")
-            least = {k: int(v) for k, v in plan.configs.items() if k.startswith("retention")}
-            for key, wanted in (least | {"max.message.bytes": _MESSAGE_BYTES}).items():
+            least = {
+                k: int(v) for k, v in plan.configs.items() if k.startswith(("retention", "max"))
+            }
+            for key, wanted in least.items():
                 if (value := int(given[key])) != -1 and not 0 <= wanted <= value:
                     problems.append(f"{name} needs {key}={wanted}, not {value}")
         return problems

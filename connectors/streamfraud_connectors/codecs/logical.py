@@ -1,0 +1,53 @@
+"""Values that are stored as something else, under the names that Avro, Connect and Debezium give.
+
+A time with no zone stays so, and is read in `schema.timezone`.
+"""
+
+from base64 import b64decode
+from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
+from typing import Any
+from uuid import UUID
+
+_LOCAL, _UTC = datetime(1970, 1, 1), datetime(1970, 1, 1, tzinfo=UTC)
+_MOST_DIGITS, _MOST_BYTES = 300, 120
+
+Meaning = Callable[[Any, int], Any]  # From the stored value, and the schema's scale.
+
+
+def decimal(value: Any, scale: int) -> Any:
+    """JSON has the bytes in base64, or the number itself."""
+    value = b64decode(value, validate=True) if isinstance(value, str) else value
+    if not isinstance(value, bytes):
+        return value
+    if abs(scale) > _MOST_DIGITS or len(value) > _MOST_BYTES:
+        raise ValueError("a decimal has too many digits")
+    unscaled = int.from_bytes(value, signed=True)
+    return unscaled / 10**scale if scale > 0 else unscaled * 10**-scale
+
+
+def _since(epoch: datetime, micros: int, per: int = 1) -> Meaning:
+    return lambda value, _: epoch + timedelta(0, 0, value * micros // per)
+
+
+MEANINGS: dict[str, Meaning] = {
+    "decimal": decimal,
+    "date": _since(_LOCAL, 86_400_000_000),
+    "timestamp-millis": _since(_UTC, 1000),
+    "timestamp-micros": _since(_UTC, 1),
+    "timestamp-nanos": _since(_UTC, 1, 1000),
+    "local-timestamp-millis": _since(_LOCAL, 1000),
+    "local-timestamp-micros": _since(_LOCAL, 1),
+    "local-timestamp-nanos": _since(_LOCAL, 1, 1000),
+    "uuid": lambda value, _: UUID(bytes=value) if isinstance(value, bytes) else value,
+    "io.debezium.data.VariableScaleDecimal": lambda v, _: decimal(v["value"], v["scale"]),
+}
+MEANINGS |= {
+    "org.apache.kafka.connect.data.Decimal": decimal,
+    "org.apache.kafka.connect.data.Date": MEANINGS["date"],
+    "org.apache.kafka.connect.data.Timestamp": MEANINGS["timestamp-millis"],
+    "io.debezium.time.Date": MEANINGS["date"],
+    "io.debezium.time.Timestamp": MEANINGS["local-timestamp-millis"],
+    "io.debezium.time.MicroTimestamp": MEANINGS["local-timestamp-micros"],
+    "io.debezium.time.NanoTimestamp": MEANINGS["local-timestamp-nanos"],
+}

@@ -1,0 +1,160 @@
+"""Protobuf bodies to plain values, by the schema that the registry has for them."""
+
+import re
+import subprocess
+import sys
+from base64 import b64decode
+from collections.abc import Callable
+from importlib import import_module
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from google.protobuf import descriptor_pb2, descriptor_pool, json_format, message_factory
+
+from streamfraud_connectors.codecs.logical import MEANINGS, decimal
+from streamfraud_connectors.codecs.registry import Schema
+
+_IMPORT = re.compile(r"""\bimport\s+(?:public\s+|weak\s+)?["']([^"']+)["']\s*;""")
+_BASE64 = re.compile(r"[A-Za-z0-9+/=\s]+")
+_GOOGLES = re.compile(r"google/(protobuf|type)/\w+\.proto")
+_DECIMAL = "message Decimal { bytes value = 1; uint32 precision = 2; int32 scale = 3; }"
+_OPTIONS = {"File": "file", "Message": "message", "Field": "field", "Enum": "enum"}
+# A registry has these built in, so a schema imports them without a reference.
+_CONFLUENTS = {
+    "confluent/type/decimal.proto": f"package confluent.type; {_DECIMAL}",
+    "confluent/types/decimal.proto": f"package confluent.type; {_DECIMAL}",
+    "confluent/meta.proto": 'package confluent; import "google/protobuf/descriptor.proto";'
+    " message Meta { string doc = 1; map<string, string> params = 2; repeated string tags = 3; }"
+    + "".join(
+        f" extend google.protobuf.{kind}Options {{ Meta {name}_meta = 1088; }}"
+        for kind, name in (_OPTIONS | {"EnumValue": "enum_value"}).items()
+    ),
+}
+_WRAPPED = ("Double", "Float", "Int64", "UInt64", "Int32", "UInt32", "Bool", "String", "Bytes")
+_WHOLE: dict[str, Callable[[Any], Any]] = {
+    "google.protobuf.Timestamp": lambda m: MEANINGS["timestamp-nanos"](
+        m.seconds * 10**9 + m.nanos, 0
+    ),
+    "google.protobuf.Struct": json_format.MessageToDict,
+    "google.type.Decimal": lambda m: m.value,
+    "google.type.Money": lambda m: {
+        **{name: getattr(m, name) for name in ("currency_code", "units", "nanos")},
+        "amount": (m.units * 10**9 + m.nanos) / 10**9,
+    },
+    "confluent.type.Decimal": lambda m: decimal(m.value, m.scale),
+    **{f"google.protobuf.{kind}Value": lambda m: m.value for kind in _WRAPPED},
+}
+
+
+def reader(schemas: dict[str, Schema], nesting: int) -> Callable[[bytes], Any]:
+    """A body starts with the path to its message's type among those of the file."""
+    files, pool = _Files(), descriptor_pool.DescriptorPool()
+    for name, schema in schemas.items():
+        files.add(name or "streamfraud-record.proto", schema.text)
+    for file in files.values():
+        pool.Add(file)
+    own, kinds, fields = [*files.values()][-1], dict[tuple[int, ...], Any](), _Fields()
+
+    def decode(body: bytes) -> Any:
+        path, start = _path(body, nesting)
+        if path not in kinds:
+            name, level = own.package, own.message_type
+            for at in path:
+                name, level = f"{name}.{level[at].name}", level[at].nested_type
+            kinds[path] = message_factory.GetMessageClass(
+                pool.FindMessageTypeByName(name.lstrip("."))
+            )
+        return fields.plain(kinds[path].FromString(body[start:]))
+
+    return decode
+
+
+def _path(body: bytes, most: int) -> tuple[tuple[int, ...], int]:
+    """Zigzag varints: a count, then the indexes. A count of 0 stands for the first type."""
+    numbers, value, shift = list[int](), 0, 0
+    for at, byte in enumerate(body[: 3 * most + 1], 1):
+        value, shift = value | (byte & 127) << shift, shift + 7
+        if byte < 128:
+            if value & 1:
+                break
+            numbers.append(value >> 1)
+            if len(numbers) > numbers[0]:
+                return tuple(numbers[1:]) or (0,), at
+            value = shift = 0
+    raise ValueError("it has no path to a message's type")
+
+
+class _Fields(dict[Any, list[tuple[str, bool, Any]]]):
+    """By type: each field's name, whether it can be unset, and what makes its value plain."""
+
+    def plain(self, message: Any) -> Any:
+        """A field that cannot be unset is there even at its default: an amount of 0 is 0."""
+        if whole := _WHOLE.get((kind := message.DESCRIPTOR).full_name):
+            return whole(message)
+        return {
+            name: make(getattr(message, name)) if make else getattr(message, name)
+            for name, optional, make in self[kind]
+            if not optional or message.HasField(name)
+        }
+
+    def __missing__(self, kind: Any) -> list[tuple[str, bool, Any]]:
+        self[kind] = [(field.name, field.has_presence, self._maker(field)) for field in kind.fields]
+        return self[kind]
+
+    def _maker(self, field: Any) -> Any:
+        inner, one = field.message_type, None
+        if inner and inner.GetOptions().map_entry:
+            make = self._maker(inner.fields_by_name["value"]) or (lambda value: value)
+            return lambda entries: {str(key): make(entries[key]) for key in entries}
+        if field.is_repeated:
+            return lambda _: None  # No field can be named inside a list.
+        if field.enum_type:
+            names = {value.number: value.name for value in field.enum_type.values}
+            return lambda number: names.get(number, str(number))
+        return self.plain if inner else one
+
+
+class _Files(dict[str, Any]):
+    """Compiled files by name, each after those that it imports."""
+
+    def add(self, name: str, text: str) -> None:
+        if _BASE64.fullmatch(text):
+            file = descriptor_pb2.FileDescriptorProto.FromString(b64decode(text))
+            self._import(file.dependency)
+        else:
+            self._import(_IMPORT.findall(text))
+            file = self._compiled(text)
+        file.name, self[name] = name, file
+
+    def _import(self, names: Any) -> None:
+        for name in names:
+            if name in _CONFLUENTS and name not in self:
+                self.add(name, f'syntax = "proto3"; {_CONFLUENTS[name]}')
+            elif _GOOGLES.fullmatch(name) and name not in self:
+                module = import_module(name.removesuffix(".proto").replace("/", ".") + "_pb2")
+                file = descriptor_pb2.FileDescriptorProto.FromString(
+                    module.DESCRIPTOR.serialized_pb
+                )
+                self._import(file.dependency)
+                self[name] = file
+
+    def _compiled(self, text: str) -> Any:
+        with TemporaryDirectory() as folder:
+            known = descriptor_pb2.FileDescriptorSet(file=self.values())
+            Path(folder, "known").write_bytes(known.SerializeToString())
+            Path(folder, "streamfraud.proto").write_text(text, "utf-8")
+            flags = ["-I.", "--descriptor_set_in=known", "-oout", "streamfraud.proto"]
+            # Its own entry point would add a folder of imports that clash with ours.
+            run = "import sys, grpc_tools.protoc as p; sys.exit(p.main(sys.argv))"
+            done = subprocess.run(
+                [sys.executable, "-P", "-c", run, *flags],
+                cwd=folder,
+                capture_output=True,
+                text=True,
+            )
+            if done.returncode:
+                raise ValueError(done.stderr.strip().rpartition("\n")[2])
+            return descriptor_pb2.FileDescriptorSet.FromString(
+                Path(folder, "out").read_bytes()
+            ).file[0]

@@ -1,0 +1,144 @@
+"""Turns what a topic holds into the JSON that all else reads, and decisions into its format."""
+
+import time
+from collections.abc import Callable, Sequence
+from importlib import import_module
+from typing import Any
+from uuid import UUID
+
+import msgspec
+import pyarrow as pa
+
+from streamfraud.errors import UserError
+from streamfraud.intake.problems import SKIPPED, Problems
+from streamfraud.settings import Settings
+from streamfraud_connectors.codecs.copying import Headers, copied_fields
+from streamfraud_connectors.codecs.envelopes import SIGNS, Envelopes, is_wrapped
+from streamfraud_connectors.codecs.records import encode_decisions
+from streamfraud_connectors.codecs.registry import RegistryError, SchemaRegistry
+from streamfraud_connectors.config import Secrets
+
+_HEADER = "__value_schema_id"
+_PREFIXES = {b"\0": 5, b"\1": 17}  # The first byte, then an id or a GUID.
+_KINDS = {None: "avro", "AVRO": "avro", "PROTOBUF": "protobuf", "JSON": "json-schema"}
+_NEEDS = {"avro": ["fastavro"], "protobuf": ["google.protobuf", "google.type", "grpc_tools"]}
+_MOST_SCHEMAS, _DOUBT_S = 1000, 60
+
+Decode = Callable[[bytes], Any]
+
+
+class Wire:
+    """Reading raises `RegistryError` if a schema is needed that cannot be fetched now."""
+
+    def __init__(self, settings: Settings, secrets: Secrets) -> None:
+        self._kafka, self._limits = kafka, _ = settings.kafka, settings.limits
+        self._registry = SchemaRegistry(kafka, secrets) if kafka.schema_registry else None
+        self._codecs = {
+            name: _codec(name) for name in _NEEDS.keys() & {kafka.format, kafka.scores_format}
+        }
+        self._decoders: dict[bytes, Decode] = {}
+        self._unknown: dict[bytes, tuple[float, str]] = {}
+        self._prefix = b""
+
+    def to_json(
+        self,
+        values: Sequence[bytes | None],
+        headers: Sequence[Headers],
+        envelopes: Envelopes,
+        lenient: bool,
+    ) -> tuple[list[bytes], Problems]:
+        """If `lenient`, plain JSON is read whatever the format. A tombstone becomes empty."""
+        records, problems = [value or b"" for value in values], Problems()
+        if plain := self._kafka.format == "json":
+            whole = b"".join(records)
+            if not any(sign in whole for sign in (*SIGNS, *_PREFIXES)):
+                return records, problems
+        for row, record in enumerate(records):
+            try:
+                if values[row] is None or len(record) > self._limits.record_bytes:
+                    continue
+                prefix, body = _framed(record, headers[row] if headers else None)
+                if prefix and plain:
+                    raise ValueError("it is framed for a schema registry; set kafka.format")
+                if not (prefix or plain or lenient):
+                    raise ValueError(
+                        f"it names no schema, but kafka.format is {self._kafka.format}"
+                    )
+                if prefix:
+                    records[row] = self._opened(self._decoder(prefix), body, envelopes)
+                elif any(sign in record for sign in SIGNS) and is_wrapped(record):
+                    records[row] = self._opened(msgspec.json.decode, body, envelopes)
+            except ValueError as error:
+                records[row], problems[row] = b"", str(error)
+        return records, problems
+
+    def decisions(self, decisions: pa.Table) -> list[bytes]:
+        if self._kafka.scores_format == "json":
+            return encode_decisions(decisions)
+        avro = self._codecs["avro"]
+        if not self._prefix and self._registry:
+            id = self._registry.register(f"{self._kafka.scores}-value", avro.DECISION_SCHEMA)
+            self._prefix = b"\0" + id.to_bytes(4)
+        return list(avro.encode(decisions, copied_fields(decisions), self._prefix))
+
+    def _opened(self, decode: Decode, body: bytes, envelopes: Envelopes) -> bytes:
+        try:
+            if (row := envelopes.opened(decode(body))) is not None:
+                return msgspec.json.encode(row)
+        except Exception as error:  # A library's own message may quote a card number.
+            kind = "JSON" if decode is msgspec.json.decode else self._kafka.format
+            raise ValueError(
+                f"it is not {kind} that fits its schema and limits.nesting ({type(error).__name__})"
+            ) from None
+        raise ValueError(SKIPPED)
+
+    def _decoder(self, prefix: bytes) -> Decode:
+        if decode := self._decoders.get(prefix):
+            return decode
+        for known in (self._decoders, self._unknown):
+            if len(known) >= _MOST_SCHEMAS:
+                known.clear()
+        until_s, cause = self._unknown.get(prefix, (0.0, ""))
+        if time.monotonic() >= until_s:
+            try:
+                self._decoders[prefix] = decode = self._fetch(prefix)
+                return decode
+            except ValueError as error:
+                self._unknown[prefix] = time.monotonic() + _DOUBT_S, (cause := str(error))
+        raise ValueError(cause)
+
+    def _fetch(self, prefix: bytes) -> Decode:
+        assert self._registry
+        id, wanted = prefix[1:], self._kafka.format
+        path = f"guids/{UUID(bytes=id)}" if prefix[0] else f"ids/{int.from_bytes(id)}"
+        schemas = self._registry.schemas(path)
+        if (kind := _KINDS.get(schemas[""].kind)) != wanted:
+            raise ValueError(f"the schema {path} is {kind}, but kafka.format is {wanted}")
+        if kind not in self._codecs:
+            return msgspec.json.decode
+        try:
+            decode: Decode = self._codecs[kind].reader(schemas, self._limits.nesting)
+        except OSError as error:
+            raise RegistryError(f"the schema {path} cannot be compiled here: {error}") from None
+        except Exception as error:
+            raise ValueError(f"the schema {path} cannot be used: {error}") from None
+        return decode
+
+
+def _framed(record: bytes, headers: Headers) -> tuple[bytes, bytes]:
+    """What names its schema, if anything, and the rest. Protobuf's path counts as the rest."""
+    if headers and (given := dict(headers).get(_HEADER)):
+        record = given + record
+    size = _PREFIXES.get(record[:1], 0)
+    if len(record) < size:
+        raise ValueError("it ends within its schema's id")
+    return record[:size], record[size:]
+
+
+def _codec(name: str) -> Any:
+    try:
+        for needed in _NEEDS[name]:
+            import_module(needed)
+    except ImportError:
+        raise UserError(f"the format {name} needs: pip install 'streamfraud[{name}]'") from None
+    return import_module(f"streamfraud_connectors.codecs.{name}")

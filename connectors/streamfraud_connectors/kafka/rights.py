@@ -1,0 +1,50 @@
+"""Finds the ACLs that this user lacks, without using any of them."""
+
+from collections.abc import Iterator
+
+from kafka import KafkaAdminClient, errors
+from kafka.protocol.producer import AddOffsetsToTxnRequest
+
+from streamfraud.settings import Settings
+from streamfraud_connectors.kafka.clients import Clients
+from streamfraud_connectors.kafka.fleet.topics import FleetTopics
+
+RIGHTS = {"transactions": "READ", "labels": "READ", "scores": "WRITE", "dead_letters": "WRITE"}
+
+
+def missing_rights(settings: Settings, clients: Clients, fleet: bool) -> list[str]:
+    admin = clients.admin()
+    try:
+        lacking = clients.within(lambda: dict.fromkeys(_lacking(settings, admin, fleet)))
+    finally:
+        clients.close(admin)
+    return [f"this user lacks the ACL {right}" for right in lacking]
+
+
+def _lacking(settings: Settings, admin: KafkaAdminClient, fleet: bool) -> Iterator[str]:
+    kafka = settings.kafka
+    needed = {getattr(kafka, role): [right] for role, right in RIGHTS.items()}
+    writers = {kafka.group: kafka.group}
+    if fleet:
+        ours = FleetTopics(settings)
+        needed |= {name: ["READ", "WRITE", "DESCRIBE_CONFIGS"] for name in ours.plans}
+        writers |= {f"{kafka.group}-worker-*": kafka.group, ours.learner_group: ours.learner_group}
+    for topic in admin.describe_topics(list(needed)):
+        denied = errors.for_code(topic["error_code"]) is errors.TopicAuthorizationFailedError
+        given = [] if denied else topic.get("authorized_operations") or needed[topic["name"]]
+        for right in needed[topic["name"]]:
+            if right not in given:
+                yield f"{right.title().replace('_', '')} on the topic {topic['name']}"
+    for id, group in writers.items():
+        # The broker weighs both rights before it finds that there is no such producer.
+        probe = AddOffsetsToTxnRequest(
+            transactional_id=id, producer_id=-1, producer_epoch=-1, group_id=group, max_version=3
+        )
+
+        async def ask(request: object = probe) -> object:
+            return errors.for_code((await admin._manager.send(request)).error_code)
+
+        if (answer := admin._manager.run(ask)) is errors.TransactionalIdAuthorizationFailedError:
+            yield f"Write on the transactional id {id}"
+        elif answer is errors.GroupAuthorizationFailedError:
+            yield f"Read on the group {group}"

@@ -1,0 +1,48 @@
+"""Commands on one customer, card or transaction."""
+
+from typing import Annotated
+
+import typer
+
+from streamfraud.cli.flags import Json
+from streamfraud.cli.flags.live import Folder, Named
+from streamfraud.errors import UserError
+
+app = typer.Typer()
+
+_ENTITY = typer.Option(help="A name in schema.entities.")
+_VALUES = typer.Argument(help="The entity's value; one for each field, if it has several.")
+
+
+@app.command()
+def history(
+    entity: Annotated[str, _ENTITY],
+    values: Annotated[list[str], _VALUES],
+    config: Named = None,
+    workspace: Folder = None,
+    as_json: Json = False,
+) -> None:
+    """List an entity's retained decisions, the oldest first."""
+    from streamfraud.cli.models import find_workspace
+    from streamfraud.cli.subjects import history
+
+    if not entity:
+        raise UserError("--entity takes a name in schema.entities")
+    history(find_workspace(config, workspace), entity, values, as_json)
+
+
+@app.command()
+def forget(
+    values: Annotated[list[str] | None, _VALUES] = None,
+    entity: Annotated[str, _ENTITY] = "",
+    id: Annotated[str | None, typer.Option(help="A transaction's id.")] = None,
+    config: Named = None,
+    workspace: Folder = None,
+) -> None:
+    """Erase an entity with its transactions, or one transaction. The daemon may be running."""
+    from streamfraud.cli.models import find_workspace
+    from streamfraud.cli.subjects import forget
+
+    if bool(entity) != bool(values) or bool(entity) == (id is not None):
+        raise UserError("give either --entity NAME VALUE or --id ID")
+    forget(find_workspace(config, workspace), entity, values or [id or ""])

@@ -1,0 +1,108 @@
+"""`streamfraud history` and `forget`. Neither prints or logs the value that it was given."""
+
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import pyarrow as pa
+
+from streamfraud.cli.terminal import notes, print_json, print_table, results
+from streamfraud.drivers.core import Core
+from streamfraud.drivers.resuming import open_alone
+from streamfraud.engine.retraining import InlineTrainer
+from streamfraud.errors import FatalError, UserError
+from streamfraud.report.erasing import erase_from_results
+from streamfraud.report.results import REPORT
+from streamfraud_connectors.config import Secrets
+from streamfraud_connectors.prometheus import Exporter
+from streamfraud_connectors.workspace import erasures
+from streamfraud_connectors.workspace.controls import Controls
+from streamfraud_connectors.workspace.folder import InUseError, Workspace, as_it_is
+from streamfraud_connectors.workspace.lists import ListFolder
+from streamfraud_connectors.workspace.manifest import read_manifest
+from streamfraud_connectors.workspace.subjects import decisions_at, find
+
+_PATIENCE_S = 600
+_COLUMNS = ("time", "id", "amount", "score", "action", "rule", "outcome")
+_OUT_OF_REACH = """It cannot reach:
+  Kafka's topics: the inputs, the scores, the dead letters and a fleet's own. A record that is
+    read or sent again is a new payment.
+  Backups and copies of the workspace, your exports, and reports saved elsewhere.
+  Trained trees. They hold no id, and later models do not learn from these rows.
+  Rows of a backtest's scores.parquet that are past ledger.retention, except by --id."""
+
+
+def history(workspace: Workspace, entity: str, values: list[str], as_json: bool) -> None:
+    ledger = workspace.snapshot().learner.ledger
+    found = find(workspace, ledger, Secrets().reveal("secret"), entity, values)
+    lines = sorted(decisions_at(ledger, found.positions), key=lambda line: line["time"])
+    if as_json:
+        print_json(lines)
+    elif lines:
+        for line in lines:
+            line["time"], amount = f"{line['time']:%Y-%m-%d %H:%M:%S}Z", line["amount"]
+            line["amount"] = f"{amount:,.2f}" if amount == amount else None
+        print_table(
+            [name.title() for name in _COLUMNS], ([line[c] for c in _COLUMNS] for line in lines)
+        )
+    else:
+        results.print(f"No retained decision has this {entity}. Letter case matters.")
+
+
+def forget(workspace: Workspace, entity: str, values: list[str]) -> None:
+    path, secret = workspace.path, Secrets().reveal("secret")
+    if entity and read_manifest(path).fleet:
+        raise UserError(
+            "A fleet cannot forget an entity: its state is in Kafka, and expires after twice the"
+            " longest span. `history` lists its transactions, and `forget --id` erases each."
+        )
+    ledger = workspace.snapshot().learner.ledger
+    found = find(workspace, ledger, secret, entity, values)
+    ids = {line["id"] for line in decisions_at(ledger, found.positions)}
+    del ledger
+    # These come first: afterwards nothing says which ids they were.
+    erase_from_results(path, ids if entity else ids | {values[0]})
+    if had_report := (path / REPORT).exists():
+        (path / REPORT).unlink()
+    lists, texts = ListFolder(path, workspace.settings, secret), pa.chunked_array([values])
+    names = [name for name in lists.names() if len(values) == 1 and lists.remove(name, texts)]
+    _see_through(erasures.ask(path, found), secret)
+    if had_report:
+        from streamfraud.cli.report import report  # matplotlib is slow.
+
+        report(path, None)
+    count = len(found.positions)
+    results.print(
+        f"Erased {count:,} transaction{'s' * (count != 1)}"
+        + f", and this {entity}'s history" * bool(entity)
+        + "."
+    )
+    if not count:
+        notes.print("Warning: no retained transaction matched. Letter case matters.")
+    if names:
+        results.print(f"Removed from the lists: {', '.join(names)}. Rules no longer match it.")
+    results.print(
+        f"Times, amounts, scores, actions and labels stay, for the totals. {_OUT_OF_REACH}"
+    )
+
+
+def _see_through(request: Path, secret: str) -> None:
+    """A running daemon does it. If there is none, or no longer, this process does."""
+    deadline_s = time.monotonic() + _PATIENCE_S
+    while request.exists():
+        with suppress(InUseError), as_it_is(request.parent) as workspace:
+            _erase(workspace, secret)
+        if time.monotonic() > deadline_s:
+            raise FatalError("The daemon has not yet erased it. It will, once it reaches Kafka.")
+        time.sleep(0.1)
+
+
+def _erase(workspace: Workspace, secret: str) -> None:
+    store, controls = workspace.checkpoints, Controls(workspace, secret)
+    core = Core(store, workspace.models, InlineTrainer(), Exporter(workspace.settings), controls)
+    if open_alone(core) is None:
+        raise FatalError("Only Kafka can settle this journal. Start `run`, which will erase it.")
+    controls.poll()
+    while controls.erasures:
+        core.erase()
+        store.await_checkpoint()

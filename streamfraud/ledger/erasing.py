@@ -1,0 +1,56 @@
+"""Which rows an erasure is about, and what stays of them: all that a total needs, and no more."""
+
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streamfraud.events import COPIED, REASON, Erasure, Rows
+from streamfraud.ledger.log import Log
+from streamfraud.primitives.compiled import Array
+
+ERASED = ""  # In place of the id.
+
+
+def positions_of(rows: Log, key_names: list[str], entity: str, key: int, start: int = 0) -> Array:
+    """Of the entity's rows from `start` on; or, with no entity, of the id's."""
+    found = [np.empty(0, np.int64)]
+    for first, part in rows.runs(start):
+        found.append(first + np.flatnonzero(_are_its(part, key_names, entity, key)))
+    return np.concatenate(found)
+
+
+def brought_up_to_date(asked: Erasure, rows: Log, key_names: list[str]) -> Erasure:
+    """Rows may have come, and gone, since it was asked."""
+    start = min(asked.scanned, rows.stop)
+    old = asked.positions[(asked.positions >= rows.first) & (asked.positions < start)]
+    old = old[_are_its(rows.take(old), key_names, asked.entity, asked.key)]
+    new = positions_of(rows, key_names, asked.entity, asked.key, start)
+    return replace(asked, positions=np.union1d(old, new))
+
+
+def _are_its(rows: Array, key_names: list[str], entity: str, key: int) -> Array:
+    if not entity:  # A backtest's row number has the id's key, but for its last bit.
+        return np.asarray(rows["key"] | 1 == np.uint64(key | 1))
+    if f"entity {entity}" not in key_names:
+        return np.zeros(len(rows), bool)
+    return np.asarray(rows["keys"][:, key_names.index(f"entity {entity}")] == np.uint64(key))
+
+
+def blanked(decisions: pa.Table, gone: Array, has_amount: bool) -> pa.Table:
+    """The time, the amount, the score, the action and the rules stay."""
+    blanks = {"id": ERASED, "reasons": pa.scalar([], pa.list_(REASON)), COPIED: None}
+    for at, name in enumerate(decisions.column_names):
+        if name in blanks:
+            column = pc.if_else(gone, blanks[name], decisions[name].combine_chunks())
+        elif name == "features":
+            rows = Rows.from_struct(decisions[name])
+            rows.numbers[gone, int(has_amount) :] = np.nan
+            column = replace(
+                rows, nominals=[pc.if_else(gone, None, v) for v in rows.nominals]
+            ).to_struct()
+        else:
+            continue
+        decisions = decisions.set_column(at, name, column.cast(decisions[name].type))
+    return decisions
