@@ -3,15 +3,23 @@
 name: streamfraud-fleet
 
 x-member: &member
-  extends: {file: compose.yaml, service: streamfraud}
+  extends: {file: compose.yaml, service: feed}
+  environment:
+    STREAMFRAUD_SECRET: ${STREAMFRAUD_SECRET:-simulated-cards-only}
+  healthcheck:
+    disable: false
+  stop_grace_period: 2m
+  volumes:
+    - workspace:/var/lib/streamfraud
   depends_on:
     topics:
       condition: service_completed_successfully
 
 services:
   topics:
-    extends: {file: compose.yaml, service: streamfraud}
+    <<: *member
     command: [topics, --config, /etc/streamfraud/config.toml]
+    depends_on: {kafka: {condition: service_healthy}}
     restart: on-failure
 
   learner:

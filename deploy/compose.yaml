@@ -49,8 +49,12 @@ services:
       STREAMFRAUD_HTTP_TOKEN: ${STREAMFRAUD_HTTP_TOKEN:-simulated-cards-only}
     ports: ["127.0.0.1:8080:8080"]
     stop_grace_period: 2m
+    # The fleet shares simulated.toml, and cannot take its [http].
+    entrypoint: [sh, -c, 'cat /etc/streamfraud/*.toml >/tmp/config.toml && exec "$$@"', sh]
+    command: [streamfraud, run, --config, /tmp/config.toml]
     volumes:
       - ./simulated.toml:/etc/streamfraud/config.toml:ro
+      - ./simulated.http.toml:/etc/streamfraud/http.toml:ro
       - workspace:/var/lib/streamfraud
 
   feed:

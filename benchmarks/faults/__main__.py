@@ -1,7 +1,6 @@
 """python -m benchmarks.faults: exactly once, through crashes, on a real broker."""
 
 from functools import partial
-from tests.broker.cluster import Cluster
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -9,6 +8,7 @@ import typer
 
 from benchmarks.faults.fleet import FleetTrial
 from benchmarks.faults.single import SingleTrial
+from tests.broker.cluster import Cluster
 from tests.broker.server import Broker
 
 

@@ -1,17 +1,17 @@
 """Feeds a deployment a known stream, and audits what it made of it."""
 
-import pyarrow as pa
-from benchmarks.faults.callers import Callers
-from streamfraud_connectors.config import read_settings
-from streamfraud_connectors.workspace.lists import ListFolder
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
+from benchmarks.faults.callers import Callers
+from streamfraud_connectors.config import read_settings
 from streamfraud_connectors.workspace.folder import Workspace
+from streamfraud_connectors.workspace.lists import ListFolder
 from tests.broker.deployment import Deployment
 from tests.daemon import payments
 

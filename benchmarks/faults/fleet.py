@@ -1,6 +1,5 @@
 """Takes a fleet under load from 1 worker to 3 to 2, with kills during rebalances and a zombie."""
 
-from tests.broker.cluster import Cluster, leaders
 import signal
 import time
 from collections import Counter
@@ -15,6 +14,7 @@ import numpy as np
 
 from benchmarks.faults.feed import RULES, Audit, Feed
 from benchmarks.faults.victim import COMMAND
+from tests.broker.cluster import Cluster, leaders
 from tests.broker.deployment import Run
 from tests.broker.fleet import Fleet
 from tests.broker.server import Broker, until

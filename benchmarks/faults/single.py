@@ -1,7 +1,5 @@
 """Feeds a daemon through kills, a broker restart and a zombie."""
 
-from benchmarks.faults.callers import Callers
-from tests.broker.cluster import Cluster, leaders
 import shutil
 import signal
 import time
@@ -12,8 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from benchmarks.faults.callers import Callers
 from benchmarks.faults.feed import RULES, Audit, Feed
 from benchmarks.faults.victim import COMMAND, PHASES
+from tests.broker.cluster import Cluster, leaders
 from tests.broker.deployment import Deployment
 from tests.broker.server import Broker, free_ports, until
 from tests.daemon import payments

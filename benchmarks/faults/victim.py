@@ -1,16 +1,16 @@
 """The real command line, made to SIGKILL itself at a random moment of the phase in $FAULT."""
 
-from dataclasses import replace
-from streamfraud_connectors.http.server import Server
 import os
 import random
 import signal
 import sys
 import threading
+from dataclasses import replace
 from typing import Any
 
 from streamfraud.cli.main import main
 from streamfraud.engine.engine import Engine
+from streamfraud_connectors.http.server import Server
 from streamfraud_connectors.kafka.fleet.shards import Shards
 from streamfraud_connectors.kafka.stream import KafkaStream
 from streamfraud_connectors.trainer import SpawnedTrainer

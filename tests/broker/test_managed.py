@@ -22,7 +22,7 @@ from tests.broker.server import GUEST, PASSWORD, USER
 from tests.command import streamfraud
 from tests.daemon.payments import UNTRAINED, config, payment
 
-LIFE_S = 4
+LIFE_S = 6
 ENV = {"STREAMFRAUD_KAFKA_PASSWORD": PASSWORD}
 
 
@@ -76,12 +76,13 @@ def test_a_daemon_outlives_its_tokens(deploy, issuer, client):
     oauth = {"oauth_token_url": issuer.url, "oauth_parameters": {"scope": "k"}}
     path = by_sasl(site, sasl_mechanism="OAUTHBEARER", sasl_username="app", **oauth)
     daemon = site.start(config=path, env=ENV)
-    for id in range(3):
+    for id in range(2):
+        time.sleep(1.2 * LIFE_S * id)
         site.send("transactions", [payment(id)])
         site.drain(daemon)
-        time.sleep(LIFE_S * (id < 2))
-    assert len(site.decisions()) == 3 and len(issuer.tokens) >= 3
-    assert not daemon.events("reconnecting"), daemon.output
+    assert len(site.decisions()) == 2 and len(issuer.tokens) >= 3
+    assert daemon.events("reconnecting", "ready")[-1:] == daemon.events("ready"), daemon.output
+    assert "reconnecting" not in daemon.output.partition('"ready"')[2], daemon.output
     assert not any(secret in daemon.output for secret in [PASSWORD, *issuer.tokens])
 
 

@@ -1,8 +1,9 @@
 """Takes a row out of Kafka Connect's envelope, and out of Debezium's."""
 
-import msgspec
 from collections.abc import Iterable
 from typing import Any
+
+import msgspec
 
 from streamfraud_connectors.codecs.logical import MEANINGS
 

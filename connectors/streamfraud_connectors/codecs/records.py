@@ -46,7 +46,10 @@ class _Shape:
         for outer, _, rest in (name.partition(".") for name in self._names):
             if rest and outer not in self._names:
                 inner.setdefault(outer, []).append(rest)
-        self._inner = {outer: _Shape(rests) for outer, rests in inner.items()}
+        self._inner = {
+            outer: _Shape(rests, loose=[rest for rest in rests if f"{outer}.{rest}" in loose])
+            for outer, rests in inner.items()
+        }
         kinds: dict[str, Any] = {name: Any if name in loose else _SCALAR for name in self._names}
         kinds |= {outer: shape.type | None for outer, shape in self._inner.items()}
         self.type: Any = msgspec.defstruct(

@@ -29,7 +29,8 @@ def _lacking(settings: Settings, admin: KafkaAdminClient, fleet: bool) -> Iterat
         ours = FleetTopics(settings)
         needed |= {name: ["READ", "WRITE", "DESCRIBE_CONFIGS"] for name in ours.plans}
         writers |= {f"{kafka.group}-worker-*": kafka.group, ours.learner_group: ours.learner_group}
-    for topic in admin.describe_topics(list(needed)):
+    order = list(needed)
+    for topic in sorted(admin.describe_topics(order), key=lambda own: order.index(own["name"])):
         denied = errors.for_code(topic["error_code"]) is errors.TopicAuthorizationFailedError
         given = [] if denied else topic.get("authorized_operations") or needed[topic["name"]]
         for right in needed[topic["name"]]:

@@ -2,7 +2,7 @@
 
 import logging
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from kafka import KafkaAdminClient, errors
 from kafka.admin import ConfigResource
@@ -12,11 +12,10 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Topic:
-    """`id` changes when a topic is deleted and made again. `rights` are this user's, if told."""
+    """`id` changes when a topic is deleted and made again."""
 
     id: str
     partitions: int
-    rights: list[str] = field(compare=False)
 
 
 @dataclass(frozen=True)
@@ -52,8 +51,7 @@ def describe(admin: KafkaAdminClient, names: list[str]) -> dict[str, Topic]:
     for topic in admin.describe_topics(names):
         error = errors.for_code(topic["error_code"])
         if error is errors.NoError:
-            partitions, rights = len(topic["partitions"]), topic.get("authorized_operations")
-            topics[topic["name"]] = Topic(str(topic.get("topic_id")), partitions, rights or [])
+            topics[topic["name"]] = Topic(str(topic.get("topic_id")), len(topic["partitions"]))
         elif error is not errors.UnknownTopicOrPartitionError:
             raise error(topic["name"])
     return topics
