@@ -78,6 +78,16 @@ class Core:
                 raise FatalError("An earlier batch failed, so memory is ahead of the journal.")
             yield self.engine
 
+    @contextmanager
+    def free_within(self, seconds: float) -> Iterator[bool]:
+        """Whether it came free so soon. If so, it is held."""
+        free = self._lock.acquire(timeout=seconds)
+        try:
+            yield free
+        finally:
+            if free:
+                self._lock.release()
+
     def take(
         self,
         step: Step,

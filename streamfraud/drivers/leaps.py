@@ -36,7 +36,12 @@ class LeapGuard:
         """Each record's time, or the stream's where it leaps alone. Time has `reached` so far."""
         if not len(stated):
             return stated
-        times = np.append(max(self._newest.get(partition, NEVER), reached), stated)
+        reach, newest = max(self._newest.get(partition, NEVER), reached), int(stated.max())
+        if newest <= reach + self._leap:
+            self._suspect, self._written = NEVER, 1000 * int(produced_ms[-1])
+            self._newest[partition] = max(reach, newest)
+            return stated
+        times = np.append(reach, stated)
         stream, at = max(reached, *self._newest.values(), NEVER), 0
         suspect, self._suspect = self._suspect, NEVER
         while (far := times[at + 1 :] > np.maximum.accumulate(times)[at:-1] + self._leap).any():

@@ -40,8 +40,8 @@ from streamfraud.settings import Settings
 LISTS, DRAW, COPY, RULES = "$lists", "$draw", "$copy", "rules"
 
 _FLOAT = pa.float64()
-_EARLIEST = -70 * 365 * DAY  # About 1900.
-_LARGEST = 1e18  # Squares of amounts are summed in float32.
+EARLIEST = -70 * 365 * DAY  # About 1900.
+LARGEST = 1e18  # Squares of amounts are summed in float32.
 ROUNDED = r"^\d(\.\d+)?E\+\d\d$"
 
 
@@ -174,8 +174,8 @@ class Intake:
     def numbers(self, column: pa.ChunkedArray, field: str, problems: Problems) -> pa.Array:
         values, unread = as_numbers(column)
         problems.note(unread, f"{field} is not a number")
-        too_large = np.abs(values) > _LARGEST
-        problems.note(too_large, f"{field} is beyond ±{_LARGEST:g}")
+        too_large = np.abs(values) > LARGEST
+        problems.note(too_large, f"{field} is beyond ±{LARGEST:g}")
         return pa.array(np.where(too_large, np.nan, values), _FLOAT)
 
     def times(self, column: pa.ChunkedArray, field: str, now: int, problems: Problems) -> Array:
@@ -194,7 +194,7 @@ class Intake:
             time > now + self._limits.future,
             f"{field} is in the future; check schema.time_unit and schema.timezone",
         )
-        problems.note((time != NEVER) & (time < _EARLIEST), f"{field} is before the year 1900")
+        problems.note((time != NEVER) & (time < EARLIEST), f"{field} is before the year 1900")
         return time
 
     def _ids(self, column: pa.ChunkedArray, field: str, problems: Problems) -> pa.Array:
@@ -222,10 +222,12 @@ class Intake:
         return np.where(hashes == 0, np.nan, list_codes(hashes))
 
     def _entity_part(self, values: pa.Array, field: str) -> Array:
-        hashes, placeholders = hash_text(values, self._hash_keys[field]), self._placeholders[field]
-        return np.asarray(
-            hashes * (placeholders[placeholders.searchsorted(hashes, "right") - 1] != hashes)
-        )
+        return self._real(hash_text(values, self._hash_keys[field]), field)
+
+    def _real(self, hashes: Array, field: str) -> Array:
+        """0 for a placeholder."""
+        known = self._placeholders[field]
+        return np.asarray(hashes * (known[known.searchsorted(hashes, "right") - 1] != hashes))
 
     def _rates(self, currencies: pa.ChunkedArray) -> Array:
         rates = self._fields.rates

@@ -32,7 +32,7 @@ def as_times(column: pa.ChunkedArray, fields: Schema) -> tuple[Array, Array]:
     if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
         return _from_moments(pd.DatetimeIndex(column.to_pandas()), fields.timezone), unread
     counts, spelt_out = as_numbers(column)
-    time = _from_counts(counts, fields)
+    time = from_counts(counts, fields)
     if fields.time_format:
         spelt_out |= ~np.isnan(counts)
     if spelt_out.any():
@@ -46,7 +46,7 @@ def has_ambiguous_zone(column: pa.ChunkedArray) -> Array:
     return as_mask(pc.is_in(names, pa.array(doubtful, pa.string())))
 
 
-def _from_counts(counts: Array, fields: Schema) -> Array:
+def from_counts(counts: Array, fields: Schema) -> Array:
     if fields.time_unit == "excel":  # It keeps only milliseconds, and knows no zone.
         whole = ((counts.clip(0, 1e5) - _EXCEL_EPOCH) * (DAY / 1000)).round() * 1000
         return _from_moments(pd.to_datetime(whole, unit="us"), fields.timezone)

@@ -54,11 +54,12 @@ def are_plain(values: pa.Array, most_bytes: int = 2**31) -> bool:
     return (
         len(values) <= FEW
         and isinstance(values, pa.StringArray)
-        and all(
-            text is None or (len(text) <= most_bytes and text not in _LITERALS and _PLAIN(text))
-            for text in values.to_pylist()
-        )
+        and all(text is None or is_plain(text, most_bytes) for text in values.to_pylist())
     )
+
+
+def is_plain(text: str, most_bytes: int) -> bool:
+    return len(text) <= most_bytes and text not in _LITERALS and _PLAIN(text) is not None
 
 
 def is_text(column: pa.ChunkedArray) -> bool:

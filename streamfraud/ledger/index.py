@@ -59,6 +59,11 @@ class Index:
 
     def find(self, keys: Array, runs: list[Run]) -> Array:
         """The position of each key's newest record in these runs, or -1."""
+        if len(keys) == 1:  # As for most requests.
+            for ordered, places in map(self._read, reversed(runs)):
+                if ordered[at := ordered.searchsorted(keys[0], "right") - 1] == keys[0]:
+                    return np.array([places[at]], np.int64)
+            return np.array([-1])
         positions, rows = np.full(len(keys), -1), keys.argsort()
         for run in reversed(runs):
             if not len(rows):

@@ -1,6 +1,7 @@
 """Keyed 64-bit hashes of text, so that no card number is kept: SipHash-2-4, over whole columns."""
 
 from hashlib import blake2b
+from itertools import accumulate
 
 import numpy as np
 import pyarrow as pa
@@ -30,6 +31,16 @@ def hash_text(values: pa.Array, key: Array) -> Array:
     return hashes
 
 
+def hash_strings(values: list[str | None], key: Array) -> Array:
+    """As `hash_text`, for a few texts that are ASCII."""
+    texts, hashes = [value or "" for value in values], np.empty(len(values), np.uint64)
+    data = np.frombuffer(bytearray("".join(texts), "ascii"), np.uint8)
+    _siphash(data, np.array([0, *accumulate(map(len, texts))], np.int32), key, hashes)
+    if None in values:
+        hashes[[value is None for value in values]] = 0
+    return hashes
+
+
 def combine(hashes: list[Array]) -> Array:
     """One key for several fields' hashes, and 0 where any is missing."""
     key = hashes[0]
@@ -55,12 +66,12 @@ def list_codes(hashes: Array) -> Array:
     return np.asarray((hashes >> np.uint64(2)).view(np.float64))
 
 
-_ID_KEY = derive_key("", "id")
+ID_KEY = derive_key("", "id")
 
 
 def hash_ids(ids: pa.Array) -> Array:
     """Ids are stored as they are, so their hash needs no secret."""
-    return hash_text(ids, _ID_KEY)
+    return hash_text(ids, ID_KEY)
 
 
 def as_row_numbers(keys: Array) -> Array:

@@ -9,12 +9,14 @@ import pytest
 
 from streamfraud.errors import CorruptError, UserError
 from streamfraud.events import Rows
+from streamfraud.intake.deriving import count_bad
 from streamfraud.scoring.model import Model
+from streamfraud.settings import Settings
 from streamfraud_connectors.codecs.reader import Reader
 from streamfraud_connectors.codecs.records import encode_decisions
 from streamfraud_connectors.workspace import archive
 from streamfraud_connectors.workspace.folder import Workspace
-from tests.daemon.payments import label, payment, settings
+from tests.daemon.payments import config, label, payment, settings
 
 ODD = [None, True, "", " ", "\0", "é", "now", "1e999", "NaN", "0001-01-01", "9999-12-31T23:59:60Z"]
 ODD += ["2025-01-01T00:00:00+25:00", "2025-13-45", -1, 0.5, 1e308, -1e308, 2**63, -(10**40), [], {}]
@@ -102,3 +104,22 @@ def test_a_damaged_model_is_refused_or_scores_within_bounds(trained):
 def test_a_field_name_that_json_would_escape_is_refused_by_name():
     with pytest.raises(UserError, match="has a quote"):
         Reader(settings(schema={"amount": 'sum "due"'}), "")
+
+
+@pytest.mark.parametrize("time", [1_735_689_600.25, "2025-01-01T05:30:00.25+05:30"])
+def test_the_short_cut_gives_what_the_long_way_does(time):
+    tests = ["in_list('l', card)", "amount > 5 and hour(time) = 0", "ref like '1%'", "ref > 3"]
+    rules = [{"name": f"r{n}", "when": when, "action": "review"} for n, when in enumerate(tests)]
+    keys = config(decline={"policy": "score", "score": 0.9, "holdout": 0.1}) | {"rules": rules}
+    rng, reader, taken = np.random.default_rng(0), Reader(Settings.parse(keys), "secret"), 0
+    usual = payment(1, channel="Shop", ref=12) | {"time": time}
+    for _ in range(1500):
+        records = [json.dumps(usual).encode(), fuzzed(usual, rng)][rng.integers(2) :]
+        if quick := reader.quickly(records):
+            (rows, problems), taken = reader.transactions(records), taken + 1
+            assert not problems and not count_bad(rows), records
+            slow = reader.intake.transactions(rows)
+            assert [slow.id, *slow.nominals] == [quick.id, *quick.nominals], records
+            for name in ("key", "time", "numbers", "keys", "facts", "digest"):
+                np.testing.assert_equal(getattr(quick, name), getattr(slow, name), str(records))
+    assert 150 < taken < 1000

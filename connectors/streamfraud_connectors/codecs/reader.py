@@ -6,9 +6,11 @@ from collections.abc import Collection, Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from streamfraud.events import Transactions
 from streamfraud.intake.deriving import BAD
-from streamfraud.intake.intake import COPY, Intake
+from streamfraud.intake.intake import COPY
 from streamfraud.intake.problems import Problems
+from streamfraud.intake.quick import QuickIntake
 from streamfraud.primitives.compiled import Array
 from streamfraud.settings import Settings
 from streamfraud_connectors.codecs.copying import Copier, Headers
@@ -19,6 +21,7 @@ from streamfraud_connectors.codecs.wire import Wire
 from streamfraud_connectors.config import Secrets
 
 Values = Sequence[bytes | None]
+_MOST_QUICK = 100
 
 
 class Reader:
@@ -34,7 +37,7 @@ class Reader:
 
     def follow(self, settings: Settings) -> None:
         """Read what these settings' rules need, from now on."""
-        intake = Intake(settings, self._secret)
+        intake = QuickIntake(settings, self._secret)
         self._transactions, self.intake = Decoder(intake.inputs, settings.limits), intake
         self._envelopes[False] = Envelopes(intake.inputs, updates=False)
 
@@ -59,6 +62,13 @@ class Reader:
                 bad, rows = pc.coalesce(rows[BAD], bad), rows.drop_columns(BAD)
             rows = rows.append_column(COPY, copies).append_column(BAD, bad)
         return rows, problems
+
+    def quickly(self, records: Sequence[bytes]) -> Transactions | None:
+        """`None` unless these are a few plain JSON records that need no cleaning."""
+        if self._copier or len(records) > _MOST_QUICK:
+            return None
+        values = self._transactions.values(records, problems := Problems())
+        return None if problems else self.intake.quickly(values, time.time_ns() // 1000)
 
     def absent(
         self, values: Values, headers: Sequence[Headers], fields: Collection[str]

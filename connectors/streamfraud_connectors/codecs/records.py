@@ -8,7 +8,6 @@ from itertools import accumulate, chain, repeat
 from typing import Any
 
 import msgspec
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from msgspec.structs import astuple
@@ -159,7 +158,7 @@ def encode_served(served: Served) -> list[bytes]:
     actions = lines["action"].tolist()
     columns = [
         served.id.to_pylist(),
-        np.datetime_as_string(lines["time"].view("M8[us]"), timezone="UTC").tolist(),
+        [f"{at.isoformat('T', 'microseconds')}Z" for at in lines["time"].view("M8[us]").tolist()],
         lines["score"].tolist(),  # NaN is written as null.
         map(bool, actions),
         [model or None for model in lines["model"].tolist()],

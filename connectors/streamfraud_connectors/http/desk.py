@@ -1,11 +1,10 @@
 """Takes requests to the engine. Those that come during a step form the next, and share its sync."""
 
 import time
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import accumulate
-from threading import Condition
 from typing import Any
 
 import numpy as np
@@ -22,7 +21,6 @@ from streamfraud_connectors.codecs.reader import Reader
 from streamfraud_connectors.codecs.records import encode_served
 
 CONFLICTS = "conflicting repeats"
-_STEPS_PER_CHORE = 50
 
 
 @dataclass(eq=False)
@@ -40,42 +38,39 @@ class Order:
 
 
 class Desk:
-    """`done` is given each step's orders once they are on the disk, or refused."""
+    """It is for the server's thread, but for `tidy`. `wake` asks for a call of `serve`."""
 
     def __init__(self, core: Core, settings: Settings, secret: str) -> None:
         self._core, self._limits, self._guard = core, settings.http, LeapGuard(settings)
         self._reader, self._playbook = Reader(settings, secret), object()
-        self._queue, self._arrival, self.waiting = deque[Order](), Condition(), 0
+        self._queue, self.waiting = list[Order](), 0
         self._nothing = self._reader.intake.transactions(self._reader.transactions([])[0])
         self._scores: list[Array] = []
-        self.done: Callable[[list[Order]], None] = lambda _: None
+        self.wake: Callable[[], object] = lambda: None
 
     def submit(self, order: Order) -> bool:
         """False if too much waits already."""
-        with self._arrival:
-            if self.waiting and self.waiting + len(order.records) > self._limits.queue:
-                return False
-            self._queue.append(order)
-            self.waiting += len(order.records)
-            self._arrival.notify()
+        if self.waiting and self.waiting + len(order.records) > self._limits.queue:
+            return False
+        if not self._queue:
+            self.wake()
+        self._queue.append(order)
+        self.waiting += len(order.records)
         return True
 
-    def turn(self, wait_s: float) -> None:
-        with self._arrival:
-            if not self._queue:
-                self._arrival.wait(wait_s)
-            orders, self._queue, self.waiting = list(self._queue), deque(), 0
-        if orders:
-            try:
-                self._serve(orders)
-            finally:
-                self.done(orders)
-        if self._scores and (not orders or len(self._scores) >= _STEPS_PER_CHORE):
-            self._core.observer.served(np.concatenate(self._scores), np.empty(0))
-            self._core.save(when_due=True)
-            self._scores = []
+    def collect(self) -> list[Order]:
+        orders, self._queue, self.waiting = self._queue, [], 0
+        return orders
 
-    def _serve(self, orders: list[Order]) -> None:
+    def tidy(self) -> None:
+        with self._core.held():
+            scores, self._scores = self._scores, []
+        if scores:
+            self._core.observer.served(np.concatenate(scores), np.empty(0))
+            self._core.save(when_due=True)
+
+    def serve(self, orders: list[Order]) -> None:
+        """Returns once each is on the disk, or refused."""
         core, counts = self._core, Counter[str]()
         core.inline_at_s, now_ms = time.monotonic(), time.time() * 1000
         paying, telling = ([o for o in orders if o.labels == kind] for kind in (False, True))
@@ -96,6 +91,7 @@ class Desk:
                 counts[CONFLICTS] = self._conflicts(transactions, earlier)
             watermark = max(int(times[earlier < 0].max(initial=ledger.frontier)), learner.watermark)
             served = core.take(Step(transactions, watermark, labels), counts, inline=True)
+            self._scores.append(served.lines["score"])
         assert isinstance(served, Served)
         fresh = dict(
             zip(transactions.key[earlier < 0].tolist(), encode_served(served), strict=True)
@@ -107,12 +103,14 @@ class Desk:
         for order in orders:
             if not order.refusal:
                 order.answers = [] if order.labels else [next(answers) for _ in order.records]
-        self._scores.append(served.lines["score"])
 
     def _transactions(self, orders: list[Order], counts: Counter[str]) -> Transactions:
         if not orders:
             return self._nothing
-        rows, problems = self._reader.transactions([r for order in orders for r in order.records])
+        records = [record for order in orders for record in order.records]
+        if plain := self._reader.quickly(records):
+            return plain
+        rows, problems = self._reader.transactions(records)
         if problems:
             rows = rows.filter(_accepted(orders, problems))
         counts.update(count_bad(rows))

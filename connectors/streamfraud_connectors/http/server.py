@@ -17,7 +17,6 @@ from streamfraud.errors import FatalError, UserError
 from streamfraud.primitives.durations import SECOND
 from streamfraud.settings.running import Http
 from streamfraud_connectors.http.app import App
-from streamfraud_connectors.http.desk import Order
 
 _HEAD_BYTES = 32_768
 _IDLE_S = 75  # Longer than a load balancer's usual 60, so that it is the one to hang up.
@@ -111,24 +110,14 @@ class Server:
             raise UserError(f"cannot load http.ssl_certfile or ssl_keyfile: {error}") from None
         listener = _listen(limits.host, limits.port, has_token)
         self.port: int = listener.getsockname()[1]
-        self._server, self._loop = uvicorn.Server(config), uvloop.new_event_loop()
+        self._server, self.loop = uvicorn.Server(config), uvloop.new_event_loop()
         work = self._server.serve([listener])
-        self.thread = Thread(target=self._loop.run_until_complete, args=[work], daemon=True)
+        self.thread = Thread(target=self.loop.run_until_complete, args=[work], daemon=True)
         self.thread.start()
-
-    def answer(self, orders: list[Order]) -> None:
-        """From any thread."""
-        self._loop.call_soon_threadsafe(_wake, orders)
 
     def drain(self) -> None:
         """Take no more. Its thread ends once those under way are answered."""
         self._server.should_exit = True
-
-
-def _wake(orders: list[Order]) -> None:
-    for order in orders:
-        if not order.waiter.done():
-            order.waiter.set_result(None)
 
 
 def _listen(host: str, port: int, has_token: bool) -> socket.socket:

@@ -1,0 +1,104 @@
+"""A short cut for a request's few records, where every call to Arrow costs more than the work.
+
+It takes only values that need no cleaning, and gives exactly what `Intake` would.
+"""
+
+import re
+from datetime import UTC, datetime, timedelta
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from streamfraud.events import TIME, Transactions
+from streamfraud.expressions.terms import Scope
+from streamfraud.intake.deriving import read_as
+from streamfraud.intake.intake import DRAW, EARLIEST, LARGEST, Intake
+from streamfraud.intake.times import from_counts
+from streamfraud.intake.values import is_plain
+from streamfraud.primitives.compiled import Array
+from streamfraud.primitives.hashing import ID_KEY, combine, draws, hash_strings
+
+_ISO = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,6})?(Z|[-+]\d\d:[0-5]\d)", re.ASCII)
+_EPOCH, _MICROSECOND = datetime(1970, 1, 1, tzinfo=UTC), timedelta(microseconds=1)
+
+
+class QuickIntake(Intake):
+    def quickly(self, values: dict[str, list[Any]], now: int) -> Transactions | None:
+        """`None` if the schema computes anything, or any value needs a closer look."""
+        fields = self._fields
+        if fields.derived or fields.aliases or fields.currency or self._where or self._hidden:
+            return None
+        try:
+            time = self._plain_times(values[fields.time], now)
+            texts = {
+                name: list(map(self._plain, values[name])) for name in [self.id, *fields.texts]
+            }
+            numbers = [list(map(_plain_number, values[name])) for name in fields.numbers]
+            facts = self._facts(values, time, numbers) if self.rules.facts else {}
+        except (ValueError, OverflowError):
+            return None
+        if None in (ids := texts[self.id]):
+            return None
+        parts = {
+            name: self._real(hash_strings(texts[name], self._hash_keys[name]), name)
+            for name in self._placeholders
+        }
+        keys = [combine([parts[name] for name in names]) for names in self._entities]
+        if self._holdout:
+            facts[DRAW] = draws([*keys, hash_strings(ids, self._draw_key)])
+        for name in fields.categorical:
+            keys.append(hash_strings([v and v.lower() for v in texts[name]], self._hash_keys[name]))
+        return Transactions(
+            pa.array(ids, pa.string()),
+            hash_strings(ids, ID_KEY),
+            time,
+            np.array(numbers, np.float32).reshape(len(numbers), len(ids)).T.copy(),
+            [pa.array(texts[name], pa.string()) for name in fields.categorical],
+            np.array(keys, np.uint64).reshape(len(keys), len(ids)).T.copy(),
+            facts=facts,
+        )
+
+    def _plain(self, value: Any) -> str | None:
+        text = str(value) if type(value) is int else value
+        if text is None or (type(text) is str and is_plain(text, self._limits.text_bytes)):
+            return text
+        raise ValueError
+
+    def _plain_times(self, values: list[Any], now: int) -> Array:
+        if self._fields.time_format or None in values:
+            raise ValueError
+        if all(type(value) is str and _ISO.fullmatch(value) for value in values):
+            time = np.array([(datetime.fromisoformat(v) - _EPOCH) // _MICROSECOND for v in values])
+        else:
+            time = from_counts(np.array(list(map(_plain_number, values))), self._fields)
+        if not all(EARLIEST <= own <= now + self._limits.future for own in time.tolist()):
+            raise ValueError
+        return time
+
+    def _facts(
+        self, values: dict[str, list[Any]], time: Array, numbers: list[list[float]]
+    ) -> dict[str, Array]:
+        fields, terms = self._fields, self.rules.facts
+        cleaned = {fields.time: time} | dict(zip(fields.numbers, numbers, strict=True))
+        kinds = {fields.time: TIME} | dict.fromkeys(fields.numbers, pa.float64())
+        columns = {
+            name: pa.chunked_array([cleaned[name]], kinds[name])
+            if name in cleaned
+            else pa.chunked_array([list(map(self._plain, values[name]))], pa.string())
+            for name in {name for term in terms.values() for name, _ in term.reads}
+        }
+        scope = Scope(len(time), columns, partial(read_as, fields), fields.timezone)
+        facts = {name: term.run(scope) for name, term in terms.items()}
+        if scope.bad.any():
+            raise ValueError
+        return {
+            n: own if isinstance(own, np.ndarray) else self._fact(own) for n, own in facts.items()
+        }
+
+
+def _plain_number(value: Any) -> float:
+    if value is None or (type(value) in (int, float) and abs(value) <= LARGEST):
+        return np.nan if value is None else float(value)
+    raise ValueError
