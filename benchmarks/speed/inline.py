@@ -65,10 +65,12 @@ def measure(folder: Path) -> None:
             note("During a race", ms[is_training(server, sent)])
         for client in ("kafka-python", "confluent-kafka"):
             with _ours(traffic, "run", kafka={"client": client}, **_IDLE) as (site, server):
+                server.wait_for("ready")
                 traffic.release(site, len(bodies))
                 ms = send(server.port, bodies, _RATE, folder)[1]
                 assert server.metric("consumer_lag_records", topic=site.topics["transactions"])
-                note(f"During a backlog, {client}", ms)
+                read = server.metric("decisions_total") - server.metric("inline_decisions_total")
+                note(f"During a backlog, {client}, read at {read / _SECONDS:.0f} a second", ms)
     print_table(f"Latency in ms at {_RATE} a second", ["", "Requests", "p50", "p99"], lines)
     header = ["Ours", "Peer", "One fsync, ms"]
     print_table(

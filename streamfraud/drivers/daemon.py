@@ -13,7 +13,7 @@ from streamfraud.engine.ports import Delivery, Output, Stream, StreamError
 from streamfraud.ledger.served import Received
 from streamfraud.primitives.compiled import Array
 
-_SLICE = 64  # Records at a time while requests come, since those wait for the engine.
+_SLICE = 256  # Records at a time while requests come, since those wait for the engine.
 _INLINE_FOR_S = 5.0
 
 

@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 from streamfraud.engine.engine import Engine
 from streamfraud.engine.ports import Controls, Position, Store
-from streamfraud.events import Step, Transactions
+from streamfraud.events import Step
 from streamfraud.ledger.erasing import brought_up_to_date
 
 log = logging.getLogger(__name__)
@@ -38,10 +38,6 @@ class Eraser:
             return
         for name, asked in self._controls.erasures.items():
             erasure = brought_up_to_date(asked, ledger.rows, fields.key_names)
-            nothing = Transactions.none(
-                len(fields.numbers), len(fields.categorical), len(fields.key_names)
-            )
-            step = Step(nothing, engine.learner.watermark, caught_up=False, erasure=erasure)
-            self._take(step, Counter(erased=len(erasure.positions)))
+            self._take(engine.empty_step(erasure), Counter(erased=len(erasure.positions)))
             self._begun.append(name)
         self._store.start_checkpoint(engine, position(), purge=True)

@@ -2,6 +2,7 @@
 
 import logging
 import uuid
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -115,13 +116,11 @@ def _start(stream: Stream, core: Core, agreed: Position, anew: bool, learner: bo
                 epoch=uuid.uuid4().hex[:8] if anew or not was.epoch else was.epoch,
             )
         now = core.position
-        if (now.offsets, now.topic_ids, now.epoch, now.serial) != (
-            was.offsets,
-            was.topic_ids,
-            was.epoch,
-            was.serial,
-        ):
-            core.save()
+        if replace(now, published=was.published, before=was.before, letters=was.letters) != was:
+            if learner:
+                core.save()
+            else:  # A checkpoint would hold up requests.
+                core.take(engine.empty_step(), Counter())
     if learner:
         stream.start(Output(now.offsets, str(now.serial)))
         return

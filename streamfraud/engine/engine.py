@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from streamfraud.engine.learner import Learner
 from streamfraud.engine.scorer import Scorer
-from streamfraud.events import DECLINE, Outcomes, Step
+from streamfraud.events import DECLINE, Erasure, Outcomes, Step, Transactions
 from streamfraud.features.layout import Layout
 from streamfraud.ledger.segments import SegmentStore
 from streamfraud.ledger.served import Decisions, Served
@@ -48,6 +48,11 @@ class Engine:
         fields = zip(*(vars(own).values() for own in outcomes), strict=True)
         self.outcomes = Outcomes(*map(np.concatenate, fields))
         return Served.join(parts) if served is None else served
+
+    def empty_step(self, erasure: Erasure | None = None) -> Step:
+        fields = self.settings.fields
+        none = Transactions.none(*map(len, [fields.numbers, fields.categorical, fields.key_names]))
+        return Step(none, self.learner.watermark, caught_up=False, erasure=erasure)
 
     def _pieces(self, step: Step) -> list[Step]:
         """Cut a step so that nothing comes of a row before it is known whether it was declined."""

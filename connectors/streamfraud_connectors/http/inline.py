@@ -47,7 +47,7 @@ class Inline:
         app.closed, tally.ready = self._closed, lambda: not self._closed()
         tally.waiting = lambda: self._desk.waiting
         self._server = server = Server(app, settings.http, bool(token))
-        self._desk.wake, self.port = lambda: server.loop.call_soon(self._step), server.port
+        self._desk.wake, self.port = lambda: server.soon(self._step), server.port
         log.info("serving decisions", extra={"host": settings.http.host, "port": self.port})
 
     def run(

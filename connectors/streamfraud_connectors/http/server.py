@@ -5,7 +5,8 @@ import errno
 import ipaddress
 import socket
 import ssl
-from threading import Thread
+from collections.abc import Callable
+from threading import Event, Thread
 from typing import Any
 
 import msgspec
@@ -21,9 +22,10 @@ from streamfraud_connectors.http.app import App
 _HEAD_BYTES = 32_768
 _IDLE_S = 75  # Longer than a load balancer's usual 60, so that it is the one to hang up.
 _DRAIN_S = 5
+_MOST_TURNS = 50
 
 
-def _protocol(limits: Http) -> type[asyncio.Protocol]:
+def _protocol(limits: Http, accepted: Event) -> type[asyncio.Protocol]:
     class Protocol(HttpToolsProtocol):
         """A request must be whole within `http.timeout` of its start, or of the connection's."""
 
@@ -32,6 +34,7 @@ def _protocol(limits: Http) -> type[asyncio.Protocol]:
 
         def connection_made(self, transport: Any) -> None:
             super().connection_made(transport)
+            accepted.set()
             if len(self.connections) > limits.connections:
                 self._refuse(
                     503, "Service Unavailable", "more are open than http.connections allows"
@@ -88,9 +91,10 @@ def _protocol(limits: Http) -> type[asyncio.Protocol]:
 
 class Server:
     def __init__(self, app: App, limits: Http, has_token: bool) -> None:
+        self._accepted = Event()
         config = uvicorn.Config(
             app,
-            http=_protocol(limits),
+            http=_protocol(limits, self._accepted),
             ws="none",
             lifespan="off",
             interface="asgi3",
@@ -110,10 +114,22 @@ class Server:
             raise UserError(f"cannot load http.ssl_certfile or ssl_keyfile: {error}") from None
         listener = _listen(limits.host, limits.port, has_token)
         self.port: int = listener.getsockname()[1]
-        self._server, self.loop = uvicorn.Server(config), uvloop.new_event_loop()
+        self._server, self._loop = uvicorn.Server(config), uvloop.new_event_loop()
         work = self._server.serve([listener])
-        self.thread = Thread(target=self.loop.run_until_complete, args=[work], daemon=True)
+        self.thread = Thread(target=self._loop.run_until_complete, args=[work], daemon=True)
         self.thread.start()
+
+    def soon(self, work: Callable[[], None], turns: int = _MOST_TURNS) -> None:
+        """Each turn of the loop accepts only one connection, so those that wait go first."""
+
+        def turn() -> None:
+            if turns and self._accepted.is_set():
+                self._accepted.clear()
+                self.soon(work, turns - 1)
+            else:
+                work()
+
+        self._loop.call_soon(turn)
 
     def drain(self) -> None:
         """Take no more. Its thread ends once those under way are answered."""
