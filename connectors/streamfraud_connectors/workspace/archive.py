@@ -6,7 +6,7 @@ import os
 import sys
 import zipfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -51,6 +51,13 @@ def sync_folder(folder: Path) -> None:
         sync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def make_folder(folder: Path) -> None:
+    """One that exists may be a killed process's, whose name is not yet on the disk."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with suppress(PermissionError):
+        sync_folder(folder.parent)
 
 
 class Capture:

@@ -11,7 +11,7 @@ from streamfraud.engine.ports import Position
 from streamfraud.engine.scorer import Scorer
 from streamfraud.errors import CorruptError, FatalError, UserError
 from streamfraud.settings import Settings
-from streamfraud_connectors.workspace.archive import PARTIAL
+from streamfraud_connectors.workspace.archive import PARTIAL, make_folder
 from streamfraud_connectors.workspace.checkpoints import Checkpoints
 from streamfraud_connectors.workspace.manifest import Manifest, has_manifest, read_manifest
 from streamfraud_connectors.workspace.models import ModelFolder
@@ -137,7 +137,7 @@ def _is_learners(path: Path) -> bool:
 
 @contextmanager
 def _locked(path: Path) -> Iterator[None]:
-    path.mkdir(parents=True, exist_ok=True)
+    make_folder(path)
     if not has_manifest(path) and any((path / name).exists() for name in _FOLDERS):
         raise UserError(f"{path} is not a workspace, but has folders named like one's; use another")
     with (path / "lock").open("w") as lock:
@@ -151,4 +151,4 @@ def _locked(path: Path) -> Iterator[None]:
 def _write(path: Path, manifest: Manifest) -> None:
     manifest.write(path)
     for name in _FOLDERS:
-        (path / name).mkdir(exist_ok=True)
+        make_folder(path / name)

@@ -1,0 +1,178 @@
+"""Threads, the trainer's process and the HTTP server, as actors."""
+
+import json
+import pickle
+from types import SimpleNamespace
+
+from greenlet import getcurrent
+
+from streamfraud.errors import UntrainableError
+from streamfraud.ledger.ledger import Ledger
+from streamfraud.primitives.durations import SECOND
+
+
+class Event:
+    def __init__(self, world):
+        self._world, self._set = world, False
+
+    def set(self):
+        self._set = True
+
+    def clear(self):
+        self._set = False
+
+    def is_set(self):
+        return self._set
+
+    def wait(self, seconds):
+        if not self._set:
+            self._world.sleep(seconds)
+        return self._set
+
+
+class Thread:
+    def __init__(self, world, target, daemon):
+        self._world, self._target = world, target
+
+    def start(self):
+        self._actor = self._world.spawn(self._target)
+
+    def join(self):
+        self._world.until(lambda: self._actor.dead)
+
+
+class Background:
+    """A future whose work gives way at each write to the disk. Whoever waits for it does it."""
+
+    def __init__(self, world, work):
+        def guarded():
+            try:
+                work()
+            except Exception as error:
+                self._error = error
+
+        def drive():
+            while not self.done():
+                world.sleep(pace_s)
+                self._advance()
+
+        self._world, self._error, self._actor = world, None, world.actor(guarded)
+        self._actor.gives_way, pace_s = True, world.rng.choice([0.001, 0.01, 0.1])
+        world.spawn(drive)
+
+    def done(self):
+        return self._actor.dead
+
+    def result(self):
+        while not self.done():
+            self._advance()
+        if self._error:
+            raise self._error
+
+    def _advance(self):
+        if self._world.process and not self.done():
+            self._actor.parent = getcurrent()
+            self._actor.switch()
+        assert self._world.process
+
+
+class Trainer:
+    """The real job, on a copy of the ledger, a while later. A stuck one runs into its timeout."""
+
+    def __init__(self, world):
+        self._world, self._order = world, None
+
+    @property
+    def busy(self):
+        return self._order is not None
+
+    def start(self, job, ledger):
+        world = self._world
+        self._order = pickle.dumps((job, ledger.store, ledger.state()))
+        self._stuck, seconds = world.sprung("trainer"), world.rng.uniform(0, 3)
+        if self._stuck:
+            world.fault(self._stuck)
+            seconds = job.settings.training.timeout / SECOND
+        self._ends_s = world.now + seconds
+
+    def result(self):
+        if not self.busy or self._world.now < self._ends_s:
+            return None
+        (job, store, state), self._order = pickle.loads(self._order), None
+        if self._stuck:
+            return RuntimeError("it ran past training.timeout")
+        try:
+            ledger = Ledger(job.settings, store)
+            ledger.restore(state)
+            return job.run(ledger)
+        except UntrainableError as error:
+            return error
+        except Exception as error:
+            return RuntimeError(repr(error))
+
+    def close(self):
+        pass
+
+
+class Server:
+    """It gives requests to the real application, each in an actor of the serving process."""
+
+    port = 0
+
+    def __init__(self, world, app, limits, has_token):
+        self._world, self._app, self._process, self._open = world, app, world.process, []
+        self._process.server = self.thread = self
+
+    @property
+    def is_ready(self):
+        return not self._app.closed()
+
+    def soon(self, work):
+        self._world.spawn(work, self._world.rng.uniform(0, 0.05))
+
+    def drain(self):
+        self._process.server = None
+
+    def join(self):
+        self._world.until(lambda: all(actor.dead for actor in self._open))
+
+    def ask(self, method, path, body, answered):
+        """Has `answered` called with the body of a 200, however late that is."""
+        scope, sent = {"path": path, "method": method, "headers": []}, {}
+
+        async def receive():
+            return {"type": "http.request", "body": json.dumps(body).encode()}
+
+        async def send(message):
+            sent.update(message)
+
+        def handle():
+            next(self._app(scope, receive, send).__await__(), None)
+            assert sent["status"] in (200, 404, 503), sent
+            if self._world.process and sent["status"] == 200:
+                answered(json.loads(sent["body"]))
+
+        self._open = [actor for actor in self._open if not actor.dead]
+        self._open.append(actor := self._world.spawn(handle, process=self._process))
+        self._world.until(lambda: actor.dead, 2)
+
+
+def event_loop(world):
+    """As much of `asyncio` as the application uses. To await is to let other actors run."""
+
+    class Future(Event):
+        done = Event.is_set
+
+        def set_result(self, _):
+            self.set()
+
+        def __await__(self):
+            world.until(self.is_set, every_s=0.02)
+            yield from ()
+
+    async def to_thread(work, *arguments):
+        world.sleep(0.01)
+        return work(*arguments)
+
+    loop = SimpleNamespace(create_future=lambda: Future(world))
+    return SimpleNamespace(get_running_loop=lambda: loop, to_thread=to_thread)

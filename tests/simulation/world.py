@@ -1,0 +1,154 @@
+"""A clock, and actors that take turns by it. One seed decides every delay and every fault."""
+
+import heapq
+import random
+import uuid
+from collections import Counter, deque
+from contextlib import suppress
+from itertools import count
+
+from greenlet import getcurrent, greenlet
+
+_EPOCH_S = 1_800_000_000
+
+
+class Killed(BaseException):
+    """Unwinds a dead process. Whatever it tries on the way out raises this again."""
+
+
+class Process:
+    """`error` is what ended it, unless it returned or was killed."""
+
+    def __init__(self, name, disk=None):
+        self.name, self.disk, self.actors, self.ids = name, disk, [], []
+        self.dead, self.paused, self.error, self.returned = False, False, None, False
+
+
+class World:
+    """It stands in for the modules `time` and `uuid`. Only `sleep` lets another actor run."""
+
+    def __init__(self, seed):
+        self.rng, self.now, self.faults = random.Random(seed), 0.0, Counter()
+        self.events, self.traps, self.afterwards = deque(maxlen=100_000), {}, []
+        self._due, self._order, self._living, self._main = [], count(), [], getcurrent()
+        self.outside = Process("world")
+
+    def monotonic(self):
+        return self.now
+
+    perf_counter = monotonic
+
+    def time(self):
+        return _EPOCH_S + self.now
+
+    def time_ns(self):
+        return int(self.time() * 1e9)
+
+    def uuid4(self):
+        self.process.ids.append((made := uuid.UUID(int=self.rng.getrandbits(128))).hex)
+        return made
+
+    @property
+    def process(self):
+        """The one that is running. It must be alive."""
+        if (process := getattr(getcurrent(), "process", self.outside)).dead:
+            raise Killed
+        return process
+
+    def sleep(self, seconds):
+        """At least so long, as on a busy machine."""
+        if getcurrent() is self._main:
+            self._run(self.now + seconds)
+        else:
+            self._wake(getcurrent(), seconds * self.rng.uniform(1, 2), self.process)
+            self._main.switch()
+
+    def until(self, holds, patience_s=float("inf"), every_s=0.05):
+        deadline_s = self.now + patience_s
+        while not (held := holds()) and self.now < deadline_s:
+            self.sleep(every_s)
+        return held
+
+    def start(self, name, work, disk=None):
+        def main():
+            work()
+            process.returned = process.dead = True
+
+        self._living.append(process := Process(name, disk))
+        self.spawn(main, process=process)
+        return process
+
+    def spawn(self, work, after_s=0.0, process=None):
+        """A thread of this process."""
+        self._wake(actor := self.actor(work, process), after_s, actor.process)
+        return actor
+
+    def actor(self, work, process=None):
+        def guarded():
+            try:
+                work()
+            except Killed:
+                pass
+            except Exception as error:
+                if process is self.outside:
+                    raise
+                if not process.dead:
+                    process.error, process.dead = error, True
+
+        actor = greenlet(guarded, self._main)
+        actor.process = process = process or self.process
+        process.actors = [*(own for own in process.actors if not own.dead), actor]
+        return actor
+
+    def freeze(self, process, seconds):
+        process.paused = True
+        self.spawn(lambda: setattr(process, "paused", False), seconds, self.outside)
+
+    def users_of(self, disk):
+        return [process for process in self._living if process.disk is disk]
+
+    def note(self, text):
+        name = getattr(getcurrent(), "process", self.outside).name
+        self.events.append(f"{self.now:9.3f} {name}: {text}")
+
+    def fault(self, kind):
+        self.faults[kind] += 1
+        self.note(f"FAULT {kind}")
+
+    def sprung(self, place):
+        """The trap that goes off at this call, if any. Each is `[calls to go, kind]`."""
+        if self.process is self.outside or not (trap := self.traps.get(place)):
+            return None
+        trap[0] -= 1
+        return self.traps.pop(place)[1] if trap[0] <= 0 else None
+
+    def close(self):
+        self._living.append(self.outside)
+        for process in self._living:
+            process.dead = True
+        self._bury()
+
+    def _wake(self, actor, after_s, process):
+        heapq.heappush(self._due, (self.now + after_s, next(self._order), actor, process))
+
+    def _run(self, until_s):
+        self._bury()
+        while self._due and self._due[0][0] <= until_s:
+            self.now, _, actor, process = heapq.heappop(self._due)
+            if process.paused and not process.dead:
+                self._wake(actor, self.rng.uniform(0.1, 0.3), process)
+            elif not process.dead:
+                actor.switch()
+                self._bury()
+        self.now = until_s
+
+    def _bury(self):
+        for process in [process for process in self._living if process.dead]:
+            self._living.remove(process)
+            for actor in process.actors:
+                actor.parent = self._main
+                with suppress(Killed):
+                    actor.throw(Killed)
+            process.actors = []
+        while self.afterwards:
+            self.afterwards.pop(0)()
