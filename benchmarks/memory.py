@@ -1,8 +1,7 @@
-"""python -m benchmarks.memory: memory over a long stream, and past the limit on cards."""
+"""python -m benchmarks.memory: the engine's memory past the limit on cards."""
 
 import resource
 import time
-from contextlib import closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -15,29 +14,8 @@ from streamfraud.events import Step, Transactions
 from streamfraud.primitives.durations import SECOND
 from streamfraud.settings import Settings
 from streamfraud_connectors.workspace.segments import SegmentFolder
-from tests.broker.deployment import Deployment
-from tests.broker.server import Broker
-from tests.daemon import payments
 
 _BATCH = 10_000
-
-
-def long_stream(folder: Path) -> None:
-    """The daemon on a real broker, training as it goes. Each day has cards of its own."""
-    limits, ledger = {"duplicate_horizon": "1d"}, {"retention": "10d", "segment_rows": 10_000}
-    config, sizes = payments.config(features={"spans": ["1d"]}, limits=limits, ledger=ledger), []
-    with Broker(folder) as broker, closing(Deployment(broker, folder, config)) as site:
-        daemon = site.start()
-        for day in range(0, 40, 4):
-            rows, labels = payments.days(day, day + 4, per_day=5000, cards=2000)
-            site.send("labels", labels)
-            site.send(
-                "transactions",
-                [r | {"card": f"{r['card']}-{r['time'] // payments.DAY}"} for r in rows],
-            )
-            site.drain(daemon)
-            sizes.append(round(daemon.metric("process_resident_memory_bytes") / 2**20))
-    print_table("The daemon", ["Windows", *map(str, range(1, 11))], [["MiB", *sizes]])
 
 
 def cards(folder: Path, title: str, rows: int, distinct: bool) -> list[object]:
@@ -64,8 +42,7 @@ def cards(folder: Path, title: str, rows: int, distinct: bool) -> list[object]:
 
 
 if __name__ == "__main__":
-    with TemporaryDirectory() as a, TemporaryDirectory() as b, TemporaryDirectory() as c:
+    with TemporaryDirectory() as a, TemporaryDirectory() as b:
         lines = [cards(Path(a), "100,000 events on one card", 100_000, False)]
         lines.append(cards(Path(b), "10 million distinct cards", 10_000_000, True))
         print_table("The engine", ["Stream", "µs per event, by fifth", "Peak MiB"], lines)
-        long_stream(Path(c))

@@ -16,9 +16,11 @@ from benchmarks.speed import (
     fields,
     fleet,
     forests,
+    formats,
     growth,
     inline,
     rules,
+    subjects,
 )
 
 PARTS = {
@@ -33,7 +35,9 @@ PARTS = {
         backtest,
         growth,
         daemon,
+        formats,
         inline,
+        subjects,
         fleet,
     )
 }

@@ -66,14 +66,16 @@ class Traffic:
             yield site
         shutil.rmtree(folder)
 
-    def record_s(self, client: str) -> float:
+    def record_s(self, client: str, **kafka: str) -> float:
         """What a daemon takes for each record of a backlog."""
-        with self.site(kafka={"client": client}, **NO_TRAINING) as site:
+        with self.site(kafka={"client": client, **kafka}, **NO_TRAINING) as site:
             daemon = site.start().ready()
             self.release(site)
             began = time.monotonic()
             self.await_commit(site, daemon)
-            return (time.monotonic() - began) / len(self.records)
+            seconds = time.monotonic() - began
+            assert not daemon.metric("dead_letters_total")
+            return seconds / len(self.records)
 
     def producer(self, **options: Any) -> Producer:
         return Producer({"bootstrap.servers": self._broker.address, **options})

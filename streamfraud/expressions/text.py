@@ -112,6 +112,8 @@ def _matches(text: pa.Array, pattern: str, flags: str = "") -> pa.Array:
 
 
 def _extract(text: pa.Array, pattern: str, group: int = 0) -> pa.Array:
+    if not 0 <= group <= 8:  # RE2 can name nine, and we add one.
+        raise ValueError("the group is a number from 0 to 8")
     found = pc.replace_substring_regex(text, f"^(?s:.*?)({pattern})(?s:.*)$", f"\\{group + 1}")
     return pc.if_else(pc.match_substring_regex(text, pattern), found, "")
 
@@ -120,6 +122,8 @@ def _replace_pattern(text: pa.Array, pattern: str, new: str, flags: str = "") ->
     pattern = "(?i)" * ("i" in flags) + pattern
     if "g" in flags:
         return pc.replace_substring_regex(text, pattern, _short(new))
+    if "\\8" in new or "\\9" in new:
+        raise ValueError("without 'g', a replacement can name only the groups up to 7")
     # Arrow's own limit on replacements loses sight of what surrounds the match.
     shifted = "\\".join(
         f"{int(part[0]) + 2}{part[1:]}" if at and part[:1].isdigit() else part

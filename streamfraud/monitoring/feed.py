@@ -60,7 +60,10 @@ class FeedMonitor:
         if watermark == NEVER or (stop := watermark // width) <= self._reached:
             return []
         first = stop if self._reached == NEVER else self._reached + 1
-        for bucket in range(first, stop + 1)[: self._settings.reach // width + 1]:
+        is_judged = self.fault or self.reports.total >= _LEAST_REPORTS
+        for bucket in range(first, stop + 1)[
+            : self._settings.reach // width + 1 if is_judged else 0
+        ]:
             triangle = self.reports.triangle(bucket)
             if self.fault:
                 self._follow(self.fault, triangle)

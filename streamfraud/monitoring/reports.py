@@ -44,6 +44,10 @@ class Reports:
         self._transactions, self._reports = Counter[int](), dict[int, Array]()
         self._scores: dict[int, Array] = {}  # In millionths: of the rows let through, and declined.
 
+    @property
+    def total(self) -> int:
+        return int(sum(self._reports.values(), np.zeros(_LAGS)).sum())
+
     def add_transactions(self, times: Array) -> None:
         buckets, counts = np.unique(times // self.width, return_counts=True)
         self._transactions.update(dict(zip(buckets.tolist(), counts.tolist(), strict=True)))

@@ -36,6 +36,7 @@ def derive(expression, **columns):
         ("amount > 'many'", "character 8: >: a quoted constant here must be a number"),
         ("case when a then 1 else lower(b) end", "it mixes a number and text"),
         ("regexp_matches(a, '(')", "character 1: regexp_matches: Invalid regular expression"),
+        ("regexp_extract(a, '(b)', 10)", "the group is a number from 0 to 8"),
         ("date_diff('eon', a, b)", "the unit is one of second"),
         ("coalesce()", "cannot take 0 arguments"),
         ("a = 4111111111111111111", "write an id as text"),
@@ -45,7 +46,7 @@ def derive(expression, **columns):
         ("(" * 20 + "a" + " between 1 and 2)" * 20, "over 5,000 parts"),
         ("a" * 10_001, "longer than 10,000"),
     ],
-    ids=range(20),
+    ids=range(21),
 )
 def test_a_mistake_is_refused_with_its_place(expression, message):
     with pytest.raises(UserError, match=re.escape(message)):

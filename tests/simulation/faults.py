@@ -34,12 +34,14 @@ class Faults:
         kinds += [self._kill, self._restart, self._cut_power, self._outage, self._retain]
         kinds += [self._rescale, self._rescale] if site.fleet else [self._expire_unread]
         self._kinds = [kind for kind in kinds if self._rng.random() < 0.7]
+        site.on_start = self._aftershock
 
     def strike(self):
+        per_second = self._rng.choice([1, 2, 3]) * (0.7 if self._site.fleet else 1)
         while not self.over:
             if not self._held:
                 self._rng.choice(self._kinds)()
-            self._world.sleep(self._rng.expovariate(0.5 if self._site.fleet else 1))
+            self._world.sleep(self._rng.expovariate(per_second))
 
     def end(self):
         self.over = True
@@ -55,6 +57,11 @@ class Faults:
         self._world.sleep(2)
         yield
         self._held = False
+
+    def _aftershock(self):
+        """A recovery is short, and chance alone would seldom hit it."""
+        if not (self.over or self._held) and self._rng.random() < 0.3:
+            self._set_trap(*self._rng.choice(_TRAPS[:5]))
 
     def _set_trap(self, place, kind, calls):
         self._world.traps[place] = [self._rng.randint(1, calls), kind]

@@ -77,7 +77,11 @@ class Operator:
         if ids:
             entity, values = ("", ids) if site.fleet else ("card", [card])
             self._insist("forget", lambda: forget(Workspace(site.workspace), entity, values))
-            self._signs += signs(ids, **{} if site.fleet else {"card": card})
+            # Nothing ties a card to the label of a payment that was never read.
+            unread = {traffic.places[place] for place in self._faults.expired}
+            self._signs += signs(
+                [id for id in ids if id not in unread], **{} if site.fleet else {"card": card}
+            )
             self.look_for_traces()
 
     def _replace(self):

@@ -25,7 +25,7 @@ class Site:
         self.world, self.broker, self.fleet, self._folder = world, broker, fleet, folder
         self.disk, rng = Disk(world, folder / "0"), world.rng
         self.limits, self.entity, self.gaps, self.processes, self.wanted = [400], None, 0, {}, set()
-        self.zombies = []
+        self.zombies, self.on_start = [], lambda: None
         self._keys = {
             "kafka": {"timeout": "3s", "batch_records": rng.choice([5, 20, 200])},
             "workspace": {"checkpoint_batches": rng.choice([2, 10, 50])},
@@ -76,12 +76,9 @@ class Site:
             while name in self.wanted:
                 process = self.processes[name]
                 self.world.until(lambda process=process: process.dead or process.replaced)
-                if accept_gap := _GAP in str(process.error) or (
-                    accept_gap and not process.returned
-                ):
-                    self.gaps += 1
-                else:
-                    self._judge(process)
+                self._judge(process, _GAP)
+                self.gaps += (met := _GAP in str(process.error))
+                accept_gap = met or (accept_gap and "ready" not in process.logged)
                 self.world.sleep(0.3)
                 if name in self.wanted and self.processes[name] is process:
                     self._start(name, accept_gap)
@@ -111,11 +108,10 @@ class Site:
 
     def await_ready(self):
         def is_ready():
-            process, marks = self.keeper, self.broker.groups[GROUP].marks
+            process = self.keeper
             if process.dead or process.paused or process.stop.is_set() or not process.server:
                 return False
-            mine = all(own in mark.note for mark in marks.values() for own in process.ids[:1])
-            return mine and process.server.is_ready
+            return "ready" in process.logged and process.server.is_ready
 
         assert self.world.until(is_ready, 120), "the daemon does not become ready"
 
@@ -147,6 +143,7 @@ class Site:
         process = self.world.start(name, work, None if role == "worker" else self.disk)
         process.stop, process.server, process.replaced = stop, None, False
         self.processes[name] = process
+        self.on_start()
 
     def _judge(self, process, *excuses):
         """A process may end only for a cause that the faults have given it."""

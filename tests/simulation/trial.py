@@ -1,6 +1,5 @@
 """One seed's run: traffic, an operator and faults together; then calm, and the audit."""
 
-import hashlib
 from collections import Counter
 from dataclasses import dataclass
 from itertools import cycle
@@ -25,16 +24,10 @@ _SECONDS, _PAYMENTS, _RECOVERY_S = 70, 300, 300
 
 @dataclass
 class Result:
-    """`digest` is of all that happened, and is the same whenever the seed is."""
-
     seed: int
     faults: Counter
     events: list
     failure: str
-
-    @property
-    def digest(self):
-        return hashlib.sha256("".join(self.events).encode()).hexdigest()[:12]
 
     def __str__(self):
         return f"{self.failure}To repeat it: python -m benchmarks.simulation --seed {self.seed}"

@@ -38,6 +38,7 @@ def wired(world, broker):
         return change
 
     def note(event, extra=""):
+        world.process.logged.add(event)
         world.note(f"{event} {extra}")
 
     everywhere = {

@@ -20,7 +20,7 @@ class Process:
     """`error` is what ended it, unless it returned or was killed."""
 
     def __init__(self, name, disk=None):
-        self.name, self.disk, self.actors, self.ids = name, disk, [], []
+        self.name, self.disk, self.actors, self.logged = name, disk, [], set()
         self.dead, self.paused, self.error, self.returned = False, False, None, False
 
 
@@ -45,8 +45,7 @@ class World:
         return int(self.time() * 1e9)
 
     def uuid4(self):
-        self.process.ids.append((made := uuid.UUID(int=self.rng.getrandbits(128))).hex)
-        return made
+        return uuid.UUID(int=self.rng.getrandbits(128))
 
     @property
     def process(self):
