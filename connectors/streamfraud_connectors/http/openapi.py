@@ -66,6 +66,9 @@ def describe(settings: Settings) -> Json:
         "rule": maybe_text,
         "holdout": truth,
     }
+    required = list(decision)
+    if settings.decisions.copy_fields:
+        decision["copied"] = _typed("object")
     review = _object(**decision, amount=maybe_number, expected_loss=number)
     page = _object(reviews=_typed("array", items=review), next=maybe_text, total=whole)
     values = _object("values", values=_typed("array", items=text), **{"for": text})
@@ -95,7 +98,7 @@ def describe(settings: Settings) -> Json:
     }
     schemas = {
         "Transaction": _typed("object", properties=fields, description="a.b is b inside a"),
-        "Decision": _object(*decision, **decision),
+        "Decision": _object(*required, **decision),
         "Label": _object(
             "id", "fraud", id=text, fraud=_typed("boolean", "null"), time=text, source=text
         ),
