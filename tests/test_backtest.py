@@ -10,7 +10,8 @@ from tests.streams import Run, configured, simulated
 
 def scored(run, from_day=0):
     rows = run.decisions.assign(fraud=run.frame["reported"].notna())
-    return rows[rows["time"] >= pd.Timestamp(START + from_day * DAY, unit="us", tz="UTC")].dropna()
+    start = pd.Timestamp(START + from_day * DAY, unit="us", tz="UTC")
+    return rows[rows["time"] >= start].dropna(subset="score")
 
 
 def test_it_learns_a_steady_stream(steady):

@@ -17,7 +17,7 @@ def test_the_unit_finds_its_secret_without_a_specifier_that_systemd_249_lacks():
 
 
 def test_the_image_has_both_kafka_clients():
-    assert re.search(r"pip install .*\[confluent\]", (DEPLOY / "Dockerfile").read_text())
+    assert re.search(r"pip install .*\[confluent\b", (DEPLOY / "Dockerfile").read_text())
 
 
 def test_simulated_times_may_come_in_nanoseconds_as_from_pandas_2(monkeypatch):

@@ -61,9 +61,9 @@ class Feed:
 
     def open(self) -> None:
         """Send enough for a first model."""
-        self.send(len(self) // 5)
+        self.send(len(self) // 5, inline=False)
 
-    def send(self, count: int) -> None:
+    def send(self, count: int, inline: bool = True) -> None:
         """With the new rows go an unreadable record and some repeats.
 
         Callers ask about one row in ten, and half of those go by Kafka too.
@@ -74,7 +74,7 @@ class Feed:
         due = [label for label in self._labels[self._labelled :] if label["time"] <= now]
         self._labelled += len(due)
         self._site.send("labels", due)
-        if self._callers:
+        if self._callers and inline:
             self._callers.send(rows[::10])
             rows = [row for at, row in enumerate(rows) if at % 20]
         self._site.send("transactions", [*rows, b"{cut off", *rows[-5:]])

@@ -32,7 +32,8 @@ class FleetTrial:
     ) -> None:
         kafka = {"batch_records": 250, "timeout": "18s"} | changes.pop("kafka", {})
         fleet = {"partitions": 4, "snapshot_every": "10s"}
-        config = payments.config(**{"kafka": kafka, "fleet": fleet} | changes) | {"rules": RULES}
+        limits = {"duplicate_horizon": "100d"}  # Here a week passes in a second or two.
+        config = payments.config(kafka=kafka, fleet=fleet, limits=limits) | {"rules": RULES}
         self._site = Fleet(broker, folder, config, partitions=4)
         self._feed, self._env = Feed(self._site, rows), {} if replay else {"NO_REPLAY": "1"}
 

@@ -1,12 +1,13 @@
 """`streamfraud check`."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from streamfraud.cli import outlook
 from streamfraud.cli.logs import start_logging
 from streamfraud.cli.terminal import print_json, print_table, results, spell
-from streamfraud.engine.ports import StreamError
+from streamfraud.engine.ports import DeniedError, StreamError
 from streamfraud.errors import UserError
 from streamfraud.settings import Settings
 from streamfraud_connectors.config import Secrets, read_settings
@@ -32,7 +33,10 @@ def check(config: Path, sample: int, as_json: bool) -> None:
     try:
         if lacking := missing_rights(settings, clients, "fleet" in settings.model_fields_set):
             if as_json:
-                print_json({"topics": [], "warnings": [], "problems": lacking, "changes": []})
+                seen = []
+                with suppress(DeniedError):
+                    seen = survey(settings, clients, sample)
+                print_json({"topics": seen, "warnings": [], "problems": lacking, "changes": []})
             raise UserError("\n".join(lacking))
         findings, fleet = survey(settings, clients, sample), _fleet(settings, clients, secret)
     except StreamError as error:

@@ -106,7 +106,7 @@ def read(kafka, transport, count):
 
 def test_records_and_offsets_commit_together_and_a_marker_takes_an_offset(kafka):
     connection, marks = kafka.connect(), {kafka.first: Mark(7, "a note")}
-    assert connection.marks() == {} and connection.topics[kafka.topic].partitions == 2
+    assert connection.settled(kafka.both) == {} and connection.topics[kafka.topic].partitions == 2
     connection.transport.transact(records(kafka, b"a", b"b"), marks)
     connection.transport.transact(records(kafka, b"c"), {})
     assert connection.settled(kafka.both) == connection.marks() == marks
@@ -170,7 +170,7 @@ def test_a_member_cannot_commit_what_it_read_before_a_rebalance(kafka):
             member.transport.poll(50, 10)
         return [len(member.transport.assignment or ()) for member in members]
 
-    assert not a.has_members()
+    assert not a.settled(kafka.both) and not a.has_members()
     a.transport.join([kafka.topic])
     kafka.until(lambda: sizes(a) == [2])
     a.transport.seek(dict.fromkeys(kafka.both, 0))

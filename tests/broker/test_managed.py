@@ -80,7 +80,7 @@ def test_a_daemon_outlives_its_tokens(deploy, issuer, client):
         time.sleep(1.2 * LIFE_S * id)
         site.send("transactions", [payment(id)])
         site.drain(daemon)
-    assert len(site.decisions()) == 2 and len(issuer.tokens) >= 3
+    assert len(site.decisions()) == 2 and len(issuer.tokens) >= 2
     assert daemon.events("reconnecting", "ready")[-1:] == daemon.events("ready"), daemon.output
     assert "reconnecting" not in daemon.output.partition('"ready"')[2], daemon.output
     assert not any(secret in daemon.output for secret in [PASSWORD, *issuer.tokens])

@@ -7,6 +7,7 @@ import time
 import pytest
 
 from streamfraud.cli import main
+from streamfraud.engine.scorer import Scorer
 from streamfraud.errors import FatalError
 from streamfraud_connectors.http.endpoints import serve
 from streamfraud_connectors.kafka.backlog import Backlog
@@ -43,11 +44,11 @@ def test_a_stall_outlasts_flapping_and_ends_with_work_or_an_empty_topic(steady, 
 
 
 def test_no_model_and_a_run_of_repeats_are_each_logged_once(caplog):
-    exporter = Exporter(payments.settings())
+    exporter, scorer = Exporter(payments.settings()), Scorer(payments.settings())
     for repeats in range(0, 500, 50):
-        exporter.publish_worker(None, {}, {"decisions": 1, "duplicates": repeats}, {}, None)
+        exporter.publish_worker(scorer, {}, {"decisions": 1, "duplicates": repeats}, {}, None)
     assert [record.cause for record in caplog.records] == ["no model", "all dropped"]
-    exporter.publish_worker(None, {}, {"decisions": 2, "duplicates": 500}, {}, None)
+    exporter.publish_worker(scorer, {}, {"decisions": 2, "duplicates": 500}, {}, None)
     assert [cause for cause, on in shown(exporter, "obstacle").items() if on] == ["no model"]
 
 

@@ -77,7 +77,7 @@ class Connection(_Client):
             raise StreamError("a topic has changed")
 
     def _describe(self, topics):
-        return {topic: Topic(topic, len(self._broker.topics[topic])) for topic in topics}
+        return {topic: Topic(topic, len(self._broker.topics[topic]), []) for topic in topics}
 
     def _offsets(self, names, which):
         try:

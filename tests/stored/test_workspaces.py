@@ -70,6 +70,7 @@ def test_it_is_read_without_a_change_and_goes_on_whole(unpack):
 
 def test_a_migration_killed_before_any_of_its_writes_is_finished_by_the_next_start(unpack):
     unpack("warm").rig(ROWS).run()  # So that no child compiles.
+    tried = []
     for last in count():
         stored = unpack(str(last))
         if not (child := os.fork()):
@@ -77,9 +78,12 @@ def test_a_migration_killed_before_any_of_its_writes_is_finished_by_the_next_sta
         if (status := os.waitpid(child, 0)[1]) == 0:
             break
         assert os.WTERMSIG(status) == signal.SIGKILL
-        stored.assert_whole()
-        stored.assert_goes_on_as_the_release_did()
-    assert last >= 6
+        left = {p.relative_to(stored.path): p.stat().st_size for p in stored.path.rglob("*")}
+        if left not in tried:  # A sync changes nothing that a kill can show.
+            tried.append(left)
+            stored.assert_whole()
+            stored.assert_goes_on_as_the_release_did()
+    assert len(tried) >= 4
 
 
 def _start_and_die(rig, last):

@@ -4,6 +4,7 @@ import logging
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from operator import methodcaller
 from typing import Any
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, TopicPartition
@@ -27,6 +28,8 @@ _REFUSED_RECORDS = (
     KafkaError._BAD_MSG,
     KafkaError._BAD_COMPRESSION,
 )
+
+_ask_headers = methodcaller("headers")
 
 
 class ConfluentTransport:
@@ -62,7 +65,7 @@ class ConfluentTransport:
             self._consumer: Any = Consumer(_common(clients) | reading | kafka.consumer)
         except KafkaException as error:
             raise UserError(f"kafka: {error.args[0].str()}") from None
-        self._membership = self._consumer.consumer_group_metadata()
+        self._membership = self._granted = self._consumer.consumer_group_metadata()
 
     def fence(self) -> None:
         with _translated():
@@ -71,7 +74,7 @@ class ConfluentTransport:
     def join(self, topics: list[str]) -> None:
         def assigned(consumer: Any, partitions: list[Any]) -> None:
             consumer.assign([])  # `seek` is about to say where to read.
-            self._membership = consumer.consumer_group_metadata()
+            self._granted = consumer.consumer_group_metadata()
             self.assignment = sorted(f"{p.topic}/{p.partition}" for p in partitions)
 
         def revoked(consumer: Any, partitions: list[Any]) -> None:
@@ -83,7 +86,7 @@ class ConfluentTransport:
         with _translated():
             self._consumer.assign([TopicPartition(*place(n), at) for n, at in offsets.items()])
             self._consumer.resume(_partitions(offsets))
-        self._paused = set()
+        self._paused, self._membership = set(), self._granted
 
     def pause(self, names: set[str]) -> None:
         if names != self._paused:
@@ -169,7 +172,8 @@ def _common(clients: Clients) -> dict[str, Any]:
 
 def _headers(message: Any) -> Any:
     try:
-        return message.headers()
+        # A direct call, once Python has specialised it, lets the error surface somewhere later.
+        return _ask_headers(message)
     except (UnicodeError, SystemError):  # A key is not UTF-8, and none can be read.
         return None
 

@@ -43,6 +43,7 @@ class Finding:
     role: str
     topic: str
     partitions: int | None
+    denied: str | None = None
     sampled: int = 0
     tombstones: int = 0
     rejected: int = 0
@@ -74,7 +75,9 @@ def survey(settings: Settings, clients: Clients, sample: int) -> list[Finding]:
         topic = found.get(name)
         findings.append(finding := Finding(role, name, topic.partitions if topic else None))
         finding.limits, finding.held_back = limits.get(name, finding.limits), held_back[name]
-        if topic and role in readers:
+        if topic and topic.rights and RIGHTS[role] not in topic.rights:
+            finding.denied = RIGHTS[role].lower()
+        elif topic and role in readers:
             newest = _newest(clients, name, topic.partitions, sample)
             records = [record for record in newest if record.value is not None]
             given = [record.value for record in records], [record.headers for record in records]

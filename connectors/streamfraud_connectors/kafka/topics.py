@@ -2,7 +2,7 @@
 
 import logging
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from kafka import KafkaAdminClient, errors
 from kafka.admin import ConfigResource
@@ -12,10 +12,11 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Topic:
-    """`id` changes when a topic is deleted and made again."""
+    """`id` changes when a topic is deleted and made again. `rights` are this user's, if told."""
 
     id: str
     partitions: int
+    rights: list[str] = field(compare=False)
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,8 @@ def describe(admin: KafkaAdminClient, names: list[str]) -> dict[str, Topic]:
     for topic in admin.describe_topics(names):
         error = errors.for_code(topic["error_code"])
         if error is errors.NoError:
-            topics[topic["name"]] = Topic(str(topic.get("topic_id")), len(topic["partitions"]))
+            partitions, rights = len(topic["partitions"]), topic.get("authorized_operations")
+            topics[topic["name"]] = Topic(str(topic.get("topic_id")), partitions, rights or [])
         elif error is not errors.UnknownTopicOrPartitionError:
             raise error(topic["name"])
     return topics

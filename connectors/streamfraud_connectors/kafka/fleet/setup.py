@@ -31,6 +31,7 @@ from streamfraud_connectors.kafka.transport import Mark
 from streamfraud_connectors.prometheus import Exporter
 from streamfraud_connectors.workspace.controls import Controls
 from streamfraud_connectors.workspace.folder import for_daemon
+from streamfraud_connectors.workspace.lists import read_lists
 from streamfraud_connectors.workspace.manifest import Manifest, has_manifest
 from streamfraud_connectors.workspace.migrations import FORMAT
 
@@ -73,6 +74,7 @@ def set_up(
                 stream.commit(rest[0])
                 core.move(published=rest[1])
         engine = core.engine
+        engine.scorer.lists = read_lists(settings, secret)  # A blank workspace may have some.
         champion = workspace.models.champion()
         core.save()
         manifest = FleetManifest(
