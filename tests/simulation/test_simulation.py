@@ -19,4 +19,5 @@ def test_a_planted_bug_is_found_and_its_seed_repeats_it(bug):
     with BUGS[bug]():
         found = next(result for result in map(simulate, seeds) if result.failure)
         assert f"--seed {found.seed}" in str(found)
-        assert simulate(found.seed).events == found.events
+        is_repeated = simulate(found.seed).events == found.events
+        assert is_repeated

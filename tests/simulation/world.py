@@ -9,7 +9,7 @@ from itertools import count
 
 from greenlet import getcurrent, greenlet
 
-_EPOCH_S = 1_800_000_000
+_EPOCH_S = 4_000_000_000
 
 
 class Killed(BaseException):
