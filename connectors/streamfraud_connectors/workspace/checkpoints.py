@@ -81,6 +81,9 @@ class Checkpoints:
         for path in self._numbered("log", self._base):
             if last is None or path >= last.path:
                 os.truncate(path, last.end if last and path == last.path else 0)
+            # A killed process may have left its last entry unsynced, and we are about to act on it.
+            with path.open("rb") as file:
+                archive.sync(file.fileno())
         self._batches, self._journal = batches, None
         changed = replayed.settings is not self._settings
         engine = replayed.under(self._settings) if changed else replayed

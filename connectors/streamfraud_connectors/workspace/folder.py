@@ -11,7 +11,7 @@ from streamfraud.engine.ports import Position
 from streamfraud.engine.scorer import Scorer
 from streamfraud.errors import CorruptError, FatalError, UserError
 from streamfraud.settings import Settings
-from streamfraud_connectors.workspace.archive import PARTIAL, make_folder
+from streamfraud_connectors.workspace.archive import PARTIAL, make_folder, sync_folder
 from streamfraud_connectors.workspace.checkpoints import Checkpoints
 from streamfraud_connectors.workspace.manifest import Manifest, has_manifest, read_manifest
 from streamfraud_connectors.workspace.models import ModelFolder
@@ -152,3 +152,4 @@ def _write(path: Path, manifest: Manifest) -> None:
     manifest.write(path)
     for name in _FOLDERS:
         make_folder(path / name)
+        sync_folder(path / name)
