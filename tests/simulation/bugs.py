@@ -21,8 +21,8 @@ def _take_without_history(engine, step, served=None):
     return _take(engine, replace(step, remote=step.remote or served is not None), served)
 
 
-def _load_if_absent(shards, name, committed, tail):
-    return shards[name] if name in shards else _load(shards, name, committed, tail)
+def _load_if_absent(shards, name, *arguments):
+    return shards[name] if name in shards else _load(shards, name, *arguments)
 
 
 BUGS = {

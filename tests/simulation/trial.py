@@ -7,9 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from traceback import format_exc
 
-from streamfraud.primitives.durations import SECOND
-from streamfraud_connectors.workspace.folder import Workspace
-from tests.daemon.payments import HOUR, START
+from tests.daemon.payments import HOUR
 from tests.simulation import audit
 from tests.simulation.broker import Broker
 from tests.simulation.faults import Faults
@@ -20,6 +18,7 @@ from tests.simulation.wiring import wired
 from tests.simulation.world import World
 
 _SECONDS, _PAYMENTS, _RECOVERY_S = 70, 300, 300
+_TRAINED = {"model passed", "model rejected", "training skipped"}
 
 
 @dataclass
@@ -65,17 +64,12 @@ def _run(site):
 
     settle(lambda: working.dead, "the operator's command does not end")
     settle(lambda: site.is_read() and not traffic.requests, "records wait")
-    calm = (START + traffic.at) * SECOND
+    site.keeper.logged -= _TRAINED
     for _ in range(40):  # Until every label is due, and a training too.
         traffic.produce(traffic.pay(HOUR, card=None, terminal=None))
     settle(site.is_read, "later records wait")
 
-    def has_trained():
-        return any(
-            card.trained_at > calm for card in Workspace(site.workspace).models.cards.values()
-        )
-
-    settle(has_trained, "it does not train")
+    settle(lambda: _TRAINED & site.keeper.logged, "it does not train")
     settle(site.is_read, "outcomes wait")
     world.sleep(2)
     places = zip(traffic.cards, cycle(TERMINALS), cycle([10, 10, 10, 10, 1000]))

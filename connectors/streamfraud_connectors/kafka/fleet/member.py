@@ -121,7 +121,7 @@ class Member:
             mark, available = marks.get(name), retained[name]
             offset = mark.offset if mark else available.start
             if name in self._ours.shards:
-                shard = self._shards.load(name, mark and mark.offset, self._tail)
+                shard = self._shards.load(name, available.start, mark and mark.offset, self._tail)
                 if not mark:
                     self._gap(f"Kafka has forgotten the group's offset in {name}")
                     offset = shard.offset

@@ -32,9 +32,9 @@ class Shards(dict[str, Shard]):
         for name in self.keys() - names:
             del self[name], self._saved[name]
 
-    def load(self, name: str, committed: int | None, tail: Tail) -> Shard:
-        """The shard in memory, unless it has run ahead of Kafka; or else its snapshot."""
-        if name not in self or committed is None or self[name].offset > committed:
+    def load(self, name: str, first: int, committed: int | None, tail: Tail) -> Shard:
+        """The shard in memory, if the log from `first` on can bring it up; or else its snapshot."""
+        if name not in self or committed is None or not first <= self[name].offset <= committed:
             stage, partition = self._topics.shards[name]
             where = f"{self._topics.state(stage)}/{partition}"
             if (snapshot := Blobs(tail, where).load(SNAPSHOT)) is None:
