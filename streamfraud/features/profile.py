@@ -12,6 +12,7 @@ _EDGES = 9
 _BINS = 2 * _EDGES + 2  # Between the edges, exactly on each, and missing.
 _FLOOR = 1e-3  # Added to each share, so that an empty bin gives a finite index.
 _HASH_BUCKETS = 64
+_LANES = 4  # Of sums, so that rows in the same bin do not wait for each other.
 
 
 def watched_names(layout: Layout) -> list[str]:
@@ -36,12 +37,12 @@ class Profile:
 
     @classmethod
     def of(cls, X: Array, weight: Array, edges: Array | None = None) -> "Profile":
-        columns = np.array(X.T, np.float32, order="C")
-        present = (~np.isnan(columns)).sum(axis=1)
+        columns = np.ascontiguousarray(X.T, np.float32)
+        present = _present(columns)
         if edges is None:
-            padded = np.sort(np.pad(columns, [(0, 0), (0, 1)], constant_values=np.nan))
+            ordered = np.sort(columns) if len(X) else np.full((len(columns), 1), np.nan, "f4")
             places = present[:, None] * np.arange(1, _EDGES + 1) // (_EDGES + 1)
-            edges = np.take_along_axis(padded, places, axis=1)
+            edges = np.take_along_axis(ordered, places, axis=1)
         weights = np.zeros((len(columns), _BINS))
         _tally(columns, weight.astype(np.float64), np.ascontiguousarray(edges), weights)
         return cls(edges, weights, present)
@@ -80,14 +81,29 @@ class Profile:
 
 
 @kernel
-def _tally(columns: Array, weight: Array, edges: Array, weights: Array) -> None:
-    places = np.empty(columns.shape[1], np.uint8)
+def _present(columns: Array) -> Array:
+    counts = np.zeros(len(columns), np.int64)
     for column in range(len(columns)):
-        values = columns[column]
+        values, count = columns[column], 0
         for row in range(len(values)):
-            places[row] = (_BINS - 1) * np.isnan(values[row])
-        for edge in edges[column]:  # Edge by edge, the comparisons vectorise.
-            for row in range(len(values)):
-                places[row] += (values[row] > edge) + (values[row] >= edge)
+            count += values[row] == values[row]
+        counts[column] = count
+    return counts
+
+
+@kernel
+def _tally(columns: Array, weight: Array, edges: Array, weights: Array) -> None:
+    places = np.empty(columns.shape[1], np.uint32)
+    for column in range(len(columns)):
+        values, own = columns[column], edges[column]
         for row in range(len(values)):
-            weights[column, places[row]] += weight[row]
+            place = (_BINS - 1) * (values[row] != values[row])
+            for at in range(_EDGES):  # A constant count is unrolled, and so the rows vectorise.
+                place += (values[row] > own[at]) + (values[row] >= own[at])
+            places[row] = place
+        lanes = np.zeros((_LANES, _BINS))
+        for row in range(len(values)):
+            lanes[row % _LANES, places[row]] += weight[row]
+        for lane in range(_LANES):
+            for place in range(_BINS):
+                weights[column, place] += lanes[lane, place]

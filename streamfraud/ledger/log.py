@@ -84,10 +84,12 @@ class Log:
     def take(self, positions: Array) -> Array:
         taken, order = np.zeros(len(positions), self.dtype), np.argsort(positions)
         ordered, done = positions[order], 0
+        whole = f"V{self.dtype.itemsize}"  # NumPy would copy a record field by field.
         while done < len(order):
             first, part = next(self.parts(ordered[done], self.stop))
             here = slice(done, done := int(ordered.searchsorted(first + len(part))))
-            taken[order[here]] = self._current(part[ordered[here] - first], first)
+            found = self._current(part.take(ordered[here] - first), first)
+            taken.view(whole)[order[here]] = found.view(whole)
         return self._veiled(taken, positions) if len(self._hidden) else taken
 
     def segment_at(self, position: int) -> int:

@@ -60,7 +60,7 @@ class FeedMonitor:
         if watermark == NEVER or (stop := watermark // width) <= self._reached:
             return []
         first = stop if self._reached == NEVER else self._reached + 1
-        is_judged = self.fault or self.reports.total >= _LEAST_REPORTS
+        is_judged = self.fault or self.reports.has(_LEAST_REPORTS)
         for bucket in range(first, stop + 1)[
             : self._settings.reach // width + 1 if is_judged else 0
         ]:
@@ -122,7 +122,7 @@ class FeedMonitor:
                 break
             if len(before) < max(3 * length, min(every // width, len(times) // 2)):
                 break
-            hazards = _hazards(triangle.reports[before], exposures[:, before])
+            hazards = _hazards(triangle.reports, exposures, before)
             seen, expected = _counts(triangle, exposures, hazards)
             if fault := self._judge(seen, expected, before, length):
                 return Fault(fault[0], int(times[-length]), hazards, *fault[1:])
@@ -172,23 +172,24 @@ class FeedMonitor:
 
 def _exposures(triangle: Triangle) -> Array:
     """The transactions, and the mere time since the first of them. Then each without declines."""
-    begun = np.logical_or.accumulate(triangle.exposure[:, ::-1] > 0, axis=1)[:, ::-1]
-    both = np.stack([triangle.exposure, np.logical_or.accumulate(begun, axis=0)])
-    return both if triangle.passed.min() == 1 else np.concatenate([both, both * triangle.passed])
+    both = np.stack([triangle.exposure, triangle.begun])
+    # Every bucket stands in the first line or the first column.
+    declined = min(triangle.passed[0].min(), triangle.passed[:, 0].min()) < 1
+    return np.concatenate([both, both * triangle.passed]) if declined else both
 
 
-def _hazards(reports: Array, exposures: Array) -> Array:
-    """NaN for a lag of which too little has been seen."""
-    known = np.count_nonzero(exposures[0], axis=0) >= _LEAST_BUCKETS
-    return np.where(known, reports.sum(axis=0) / exposures.sum(axis=1).clip(1), np.nan)
+def _hazards(reports: Array, exposures: Array, buckets: Array) -> Array:
+    """From these buckets. NaN for a lag of which too little has been seen."""
+    chosen = np.bincount(buckets, minlength=len(reports)).astype(float)
+    known = chosen @ exposures[0].clip(max=1) >= _LEAST_BUCKETS
+    return np.where(known, chosen @ reports / (chosen @ exposures).clip(1), np.nan)
 
 
 def _counts(triangle: Triangle, exposures: Array, hazards: Array) -> tuple[Array, Array]:
     """In each bucket, the reports at the known lags, and each expectation of them."""
-    seen = triangle.reports @ ~np.isnan(hazards[0])
-    return seen, np.einsum(
-        "etl,el->et", exposures, np.resize(np.nan_to_num(hazards), exposures[:, 0].shape)
-    )
+    seen = triangle.reports @ (~np.isnan(hazards[0])).astype(float)
+    each = np.resize(np.nan_to_num(hazards), exposures[:, 0].shape)
+    return seen, (exposures @ each[:, :, None])[:, :, 0]
 
 
 def _nearest(seen: Array, expected: Array) -> tuple[float, float]:

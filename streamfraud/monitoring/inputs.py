@@ -113,8 +113,9 @@ class InputMonitor:
 
     def _window(self, stop: int) -> tuple[Array, Array, int, int]:
         parts = [part for tick, part in self._slices.items() if stop - SLICES <= tick < stop]
+        rows = np.empty((sum(len(p.sample) for p in parts), len(self.names)), "f4", order="F")
         return (
-            np.concatenate([np.empty((0, len(self.names)), "f4"), *(p.sample for p in parts)]),
+            np.concatenate([rows[:0], *(p.sample for p in parts)], out=rows),
             np.repeat([p.stride for p in parts], [len(p.sample) for p in parts] or 0),
             sum(part.scored for part in parts),
             sum(part.alerts for part in parts),

@@ -1,6 +1,7 @@
 """Counts fraud reports by when they came and how late, beside the traffic that they are about."""
 
 from collections import Counter
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,12 +24,14 @@ _PRIOR_REPORTS = 5  # How firmly a bucket's fraud rate starts from the overall o
 class Triangle(NamedTuple):
     """By bucket of arrival and by lag: the reports, and the transactions that they could name.
 
+    `begun` is 1 from the first transaction on.
     `passed` is the share of those transactions' fraud, going by the scores, that was not declined.
     """
 
     buckets: Array
     reports: Array
     exposure: Array
+    begun: Array
     passed: Array
 
 
@@ -44,9 +47,9 @@ class Reports:
         self._transactions, self._reports = Counter[int](), dict[int, Array]()
         self._scores: dict[int, Array] = {}  # In millionths: of the rows let through, and declined.
 
-    @property
-    def total(self) -> int:
-        return int(sum(self._reports.values(), np.zeros(_LAGS)).sum())
+    def has(self, count: int) -> bool:
+        """Whether it holds at least so many reports."""
+        return any(n >= count for n in accumulate(own.sum() for own in self._reports.values()))
 
     def add_transactions(self, times: Array) -> None:
         buckets, counts = np.unique(times // self.width, return_counts=True)
@@ -75,17 +78,17 @@ class Reports:
     def triangle(self, stop: int) -> Triangle:
         """Of the buckets before this one."""
         first, reports = stop - self._kept, np.zeros((self._kept, _LAGS))
-        for bucket, counts in self._reports.items():
-            if first <= bucket < stop:
-                reports[bucket - first] = counts
+        if held := [bucket for bucket in self._reports if first <= bucket < stop]:
+            counts = np.concatenate([self._reports[bucket] for bucket in held])
+            reports[np.array(held) - first] = counts.reshape(-1, _LAGS)
         rows = [self._transactions.get(bucket, 0) for bucket in range(first - _LAGS + 1, stop)]
-        exposure = sliding_window_view(np.array(rows, float), _LAGS)[:, ::-1]
         passed = np.ones(len(rows))
-        for bucket, (kept, declined) in self._scores.items():
-            if declined and 0 <= (at := bucket - first + _LAGS - 1) < len(rows):
-                passed[at] = kept / (kept + declined)
-        shares = sliding_window_view(passed, _LAGS)[:, ::-1]
-        return Triangle(np.arange(first, stop), reports, exposure, shares)
+        for bucket, sums in self._scores.items():
+            if sums[1] and 0 <= (at := bucket - first + _LAGS - 1) < len(rows):
+                passed[at] = sums[0] / sums.sum()
+        lines = np.array([rows, np.logical_or.accumulate(rows), passed], float)
+        lagged = sliding_window_view(lines[:, ::-1].copy(), _LAGS, axis=1)[:, ::-1]
+        return Triangle(np.arange(first, stop), reports, *lagged)
 
     def curve(self, triangle: Triangle, trusted: Array) -> DelayCurve:
         """Fit reports = transactions x their bucket's fraud rate x the lag's share.
