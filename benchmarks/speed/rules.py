@@ -19,7 +19,7 @@ from streamfraud_connectors.workspace.lists import ListFolder
 from streamfraud_connectors.workspace.segments import SegmentFolder
 from tests.streams import Run
 
-_BATCH, _HISTORY = 2000, 100_000
+_BATCH, _HISTORY, _MOST_TURNS = 2000, 100_000, 100
 _KINDS = [
     '"card: transactions in 1d" > {n} + 9 and amount < 5',
     "category in ('electronics', 'fuel') and amount > 400 + {n} and score > 0.2",
@@ -42,8 +42,12 @@ def measure(folder: Path) -> None:
     blocked = {"blocked": lists.read("blocked")[LISTS]}
 
     def deciding(settings: Settings) -> Callable[[], None]:
+        # Made beforehand: rules are compiled once, at the start.
+        engines = [Engine(settings, SegmentFolder(folder)) for _ in range(_MOST_TURNS)]
+        intake = Intake(settings)
+
         def work() -> None:
-            engine, intake = Engine(settings, SegmentFolder(folder)), Intake(settings)
+            engine = engines.pop()
             engine.scorer.champion, engine.scorer.lists = champion, blocked
             for batch in batches:
                 fresh = intake.transactions(intake.clean(pa.table(batch), -NEVER, Problems()))

@@ -1,5 +1,6 @@
 """A trained workspace, the traffic that follows it, and fresh deployments to send that to."""
 
+import os
 import shutil
 import time
 import uuid
@@ -23,6 +24,11 @@ from tests.command import streamfraud
 PARTITIONS = 4
 _PER_DAY, _HISTORY_DAYS = 40_000, 8
 NO_TRAINING = {"training": {"min_frauds": 10**9}}
+
+
+def _share(source: str, target: str) -> None:
+    """Only a journal changes in place. To copy a gigabyte would slow the disk's syncs for long."""
+    (shutil.copy if source.endswith((".log", "lock")) else os.link)(source, target)
 
 
 class Traffic:
@@ -59,7 +65,7 @@ class Traffic:
     @contextmanager
     def site(self, **changes: Any) -> Iterator[Fleet]:
         folder = self._folder / uuid.uuid4().hex
-        shutil.copytree(self.trained, folder / "workspace")
+        shutil.copytree(self.trained, folder / "workspace", copy_function=_share)
         config = self._keys | {n: self._keys.get(n, {}) | keys for n, keys in changes.items()}
         with closing(Fleet(self._broker, folder, config, PARTITIONS)) as site:
             site.send("labels", self.labels)

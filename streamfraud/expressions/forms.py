@@ -116,7 +116,9 @@ def _logic(decisive: int, *terms: Term) -> Term:
     def run(scope: Scope) -> Value:
         result = first.run(scope)
         for part in rest:
-            with scope.only(result != decisive):
+            if not (open := result != decisive).any():
+                break
+            with scope.only(open):
                 result = _joined(decisive, result, part.run(scope))
         return result
 

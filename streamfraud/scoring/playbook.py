@@ -139,5 +139,6 @@ def as_written(values: Array) -> Array:
 
 
 def _listed(codes: Array, entries: Array) -> Array:
-    at = entries.searchsorted(codes).clip(max=len(entries) - 1)
+    order, at = codes.argsort(), np.empty(len(codes), np.int64)  # In order, they share the cache.
+    at[order] = entries.searchsorted(codes[order]).clip(max=len(entries) - 1)
     return np.where(np.isnan(codes), np.nan, entries[at] == codes if len(entries) else 0)
