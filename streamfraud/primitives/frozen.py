@@ -1,6 +1,5 @@
 """An array as it was at one moment, which another thread can read while it goes on changing."""
 
-import mmap
 from collections.abc import Iterator
 
 import numpy as np
@@ -15,25 +14,23 @@ class Frozen:
 
     def __init__(self, live: Array) -> None:
         self.live, self.is_read = live, False
-        self._kept = np.zeros(len(live), bool)
-        # NumPy would ask for huge pages, and clear two megabytes for each line that is touched.
-        room = np.frombuffer(
-            mmap.mmap(-1, live.nbytes + 8, mmap.MAP_PRIVATE), live.dtype, live.size
-        )
-        self._old = room.reshape(live.shape)
+        # Old lines lie one after another from 1 on, so that they touch few pages.
+        self._old, self._count = np.empty((len(live) + 1, *live.shape[1:]), live.dtype), 1
+        self._places = np.zeros(len(live), np.int32)
 
     def keep(self, lines: Array) -> None:
         lines = lines[(lines >= 0) & (lines < len(self.live))]
-        lines = lines[~self._kept[lines]]
-        self._old[lines] = self.live[lines]
-        self._kept[lines] = True
+        lines, first = np.unique(lines[self._places[lines] == 0]), self._count
+        self._count += len(lines)
+        self.live.take(lines, axis=0, out=self._old[first : self._count], mode="clip")
+        self._places[lines] = np.arange(first, self._count)
 
     def parts(self) -> Iterator[Array]:
         """A line that changes while it is copied was kept before, and is put right after."""
         step = max(_PART_BYTES * len(self.live) // max(self.live.nbytes, 1), 1)
         for first in range(0, len(self.live), step):
             part = self.live[first : first + step].copy()
-            changed = np.flatnonzero(self._kept[first : first + step])
-            part[changed] = self._old[first + changed]
+            changed = np.flatnonzero(places := self._places[first : first + step].copy())
+            part[changed] = self._old[places[changed]]
             yield part
         self.is_read = True
