@@ -9,7 +9,7 @@ from benchmarks.tables import print_table
 from tests.simulation.bugs import BUGS
 from tests.simulation.trial import Result, is_fleet, simulate
 
-_SEEDS_PER_BUG = 40
+_SEEDS_PER_BUG = 100
 
 
 def search(first: int, wanted: int) -> list[Result]:

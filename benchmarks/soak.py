@@ -85,11 +85,13 @@ def main() -> None:
                 counts = [int(daemon.metric(f"{name}_total")) for name in totals]
                 sizes.append([memory, _mib(site.workspace / "ledger"), _mib(site.workspace)])
             daemon.stop()
+            print(
+                dict(zip(totals, counts, strict=True)), len(daemon.events("champion")), "champions"
+            )
             assert counts[0] == len(site.read("scores")) == _WINDOWS * _DAYS * _PER_DAY, counts
     names = ["Memory", "The ledger", "The workspace"]
     lines = [[name, *own] for name, own in zip(names, zip(*sizes, strict=True), strict=True)]
     print_table("MiB after each window", ["", *map(str, range(1, _WINDOWS + 1))], lines)
-    print(dict(zip(totals, counts, strict=True)), "models:", len(daemon.events("model passed")))
     raise typer.Exit(any(max(own[-3:]) > _FLAT * max(own[-6:-3]) for own in lines))
 
 

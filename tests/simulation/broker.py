@@ -133,8 +133,9 @@ class Broker:
                     self._assign(group)
 
     def _assign(self, group):
-        members = list(group.members)
-        self.world.rng.shuffle(members)
+        members = sorted(group.members, key=lambda member: member.name)
+        if self.world.rng.random() < 0.2:  # Otherwise a worker gets back the shards that it holds.
+            self.world.rng.shuffle(members)
         names = self.names(*members[0].topics) if members else []
         group.assignments = {m: sorted(names[at :: len(members)]) for at, m in enumerate(members)}
         group.generation, group.joined = group.generation + 1, None

@@ -93,6 +93,10 @@ class Transport(_Client):
         self._group, self._member, self._producer = broker.groups[group], member, member or group
         self.assignment, self.topics, self.session_s = None, [], clients.failover_ms / 1000
         self._positions, self._paused, self._process = {}, set(), self._world.process
+        self.name, self._place = (
+            self._process.name,
+            "worker's transaction" if member else "transaction",
+        )
         self._epoch = self._generation = self._seeked_in = None
 
     @property
@@ -161,7 +165,7 @@ class Transport(_Client):
         if trap:
             world.fault(trap)
             raise StreamError("the broker did not answer within kafka.timeout")
-        self._call("transaction")
+        self._call(self._place)
 
     def close(self):
         if self.is_beating and not self._broker.is_away:
@@ -169,7 +173,7 @@ class Transport(_Client):
         self.topics = []
 
     def _step(self):
-        self._call("transaction")
+        self._call(self._place)
         self._broker.expect(self._producer, self._epoch)
 
     def _attend(self):

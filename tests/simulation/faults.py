@@ -17,6 +17,10 @@ _TRAPS = [
     *(("commit", kind, 2) for kind in (clients.UNANSWERED, clients.LATE)),
     ("trainer", "stuck trainer", 1),
 ]
+_WORKERS_TRAPS = [
+    ("worker's transaction", kind, 30)
+    for kind in [clients.CRASH, clients.FROZEN, *[clients.LOST] * 4]
+]
 
 
 class Faults:
@@ -30,7 +34,7 @@ class Faults:
             site.world.rng,
         )
         self.over, self.expired, self._held = False, set(), False
-        kinds = [partial(self._set_trap, *trap) for trap in _TRAPS]
+        kinds = [partial(self._set_trap, *trap) for trap in _TRAPS + _WORKERS_TRAPS * site.fleet]
         kinds += [self._kill, self._restart, self._cut_power, self._outage, self._retain]
         kinds += [self._rescale, self._rescale] if site.fleet else [self._expire_unread]
         self._kinds = [kind for kind in kinds if self._rng.random() < 0.7]

@@ -15,7 +15,7 @@ def test_every_guarantee_holds(seed):
 
 @pytest.mark.parametrize("bug", BUGS)
 def test_a_planted_bug_is_found_and_its_seed_repeats_it(bug):
-    seeds = (seed for seed in range(60) if is_fleet(seed) == ("worker" in bug))
+    seeds = (seed for seed in range(200) if is_fleet(seed) == ("worker" in bug))
     with BUGS[bug]():
         found = next(result for result in map(simulate, seeds) if result.failure)
         assert f"--seed {found.seed}" in str(found)
