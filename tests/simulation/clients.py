@@ -42,7 +42,9 @@ class Connection(_Client):
 
     def marks(self, timeout_s=None, group=""):
         self._call(patience_s=timeout_s)
-        return dict(self._broker.groups[group or self._group].marks)
+        marks = dict(self._broker.groups[group or self._group].marks)
+        self._world.sleep(0.2)  # An answer may be stale by the time that it is read.
+        return marks
 
     def settled(self, names):
         self._call()

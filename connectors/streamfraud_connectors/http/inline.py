@@ -13,6 +13,7 @@ from streamfraud.drivers.core import CHORES_EVERY_S, Core
 from streamfraud.drivers.daemon import Daemon
 from streamfraud.drivers.resuming import open_alone
 from streamfraud.errors import UserError
+from streamfraud.primitives.durations import SECOND
 from streamfraud.settings import Settings
 from streamfraud_connectors.config import Secrets
 from streamfraud_connectors.http.app import App
@@ -117,7 +118,8 @@ class Inline:
         if (now_s := time.monotonic()) - self._beat_s > _LEASE_S / 2:
             self._woken_s = now_s
         self._beat_s, owner = now_s, self._owner
-        return bool(owner and owner.seen_at_s < self._woken_s > now_s - _LEASE_S)
+        patience_s = _LEASE_S + self._settings.kafka.timeout / SECOND  # Then the broker is away.
+        return bool(owner and owner.seen_at_s < self._woken_s > now_s - patience_s)
 
     def _tend(self, enough: Callable[[], bool], alone: bool = False) -> None:
         for turn in count():

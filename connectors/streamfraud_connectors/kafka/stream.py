@@ -42,7 +42,8 @@ class Owner:
     and a daemon that reconnected without looking would fence its own successor.
 
     The name ends in its `home`, which tells a restart from a daemon on another copy of the
-    workspace. `seen_at_s` is when it was last seen to own the group.
+    workspace. `seen_at_s` is when it last asked, and was found to own the group: an answer may
+    have lain unread while the process was suspended.
     """
 
     home: str = ""
@@ -59,12 +60,12 @@ class Owner:
     def has_rival(self) -> bool:
         return any(not name.endswith(f" {self.home}") for name in self.predecessors)
 
-    def check(self, names: set[str]) -> None:
+    def check(self, names: set[str], asked_s: float) -> None:
         others = {name for name in names if name.startswith("streamfraud ")} - {self.name}
         if self.claimed and others - self.predecessors:
             raise FatalError("Fenced: another daemon has taken over this group, so this one stops.")
         self.predecessors |= others
-        self.seen_at_s = time.monotonic()
+        self.seen_at_s = asked_s
 
 
 class KafkaStream(Stream):
@@ -92,7 +93,7 @@ class KafkaStream(Stream):
         self._inspect_at_s = time.monotonic() + _INSPECT_EVERY_S
 
     def committed(self, timeout_s: float | None = None) -> Offsets:
-        return self._owned(self._connection.marks(timeout_s))
+        return self._owned(time.monotonic(), self._connection.marks(timeout_s))
 
     def retained(self) -> dict[str, range]:
         return self._connection.retained(self._inputs)
@@ -104,7 +105,7 @@ class KafkaStream(Stream):
                 " Join a fleet with --role, or choose another kafka.group."
             )
         self._transport.fence()
-        return self._owned(self._connection.settled(self._inputs))
+        return self._owned(time.monotonic(), self._connection.settled(self._inputs))
 
     def start(self, output: Output) -> None:
         self.commit(output)
@@ -152,8 +153,9 @@ class KafkaStream(Stream):
         topic = name, self._topics[name].partitions, self._connection.limits[name]
         letters = [dead_letter_record(letter, *topic) for letter in output.letters]
         marks = {name: Mark(offset, note) for name, offset in output.offsets.items()}
+        asked_s = time.monotonic()
         self._transport.transact(chain(self._outputs(output), letters), marks)
-        self._offsets, self._owner.seen_at_s = output.offsets, time.monotonic()
+        self._offsets, self._owner.seen_at_s = output.offsets, asked_s
 
     def close(self) -> None:
         self._connection.close()
@@ -171,11 +173,11 @@ class KafkaStream(Stream):
             output.decisions, self._reader, scores, self._topics[scores].partitions
         )
 
-    def _owned(self, marks: dict[str, Mark]) -> Offsets:
+    def _owned(self, asked_s: float, marks: dict[str, Mark]) -> Offsets:
         """Each commit has every partition, and so the same note on all."""
         known = {name: marks[name] for name in self._inputs if name in marks}
         notes = [mark.note.partition(_MARK) for mark in known.values()]
-        self._owner.check({name for name, _, _ in notes})
+        self._owner.check({name for name, _, _ in notes}, asked_s)
         self.mark = max((mark for _, _, mark in notes), default="")
         return {name: mark.offset for name, mark in known.items()}
 
