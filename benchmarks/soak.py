@@ -38,7 +38,9 @@ _KEYS = {
     "decisions": {"copy_fields": ["channel"]},
     "http": {"port": 0},
 }
-_FLAT = 1.1  # The last three windows against the three before, by when retention has set in.
+# The last three windows' peak against the earlier ones'. Growth with the rows would give 1.43, and
+# checkpoints alone swing the workspace by a fifth.
+_FLAT = 1.25
 
 
 def _window(site: Deployment, daemon: Run, serialize: AvroSerializer, number: int) -> None:
@@ -92,7 +94,7 @@ def main() -> None:
     names = ["Memory", "The ledger", "The workspace"]
     lines = [[name, *own] for name, own in zip(names, zip(*sizes, strict=True), strict=True)]
     print_table("MiB after each window", ["", *map(str, range(1, _WINDOWS + 1))], lines)
-    raise typer.Exit(any(max(own[-3:]) > _FLAT * max(own[-6:-3]) for own in lines))
+    raise typer.Exit(any(max(own[-3:]) > _FLAT * max(own[1:-3]) for own in lines))
 
 
 typer.run(main)
