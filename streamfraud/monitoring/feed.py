@@ -60,10 +60,8 @@ class FeedMonitor:
         if watermark == NEVER or (stop := watermark // width) <= self._reached:
             return []
         first = stop if self._reached == NEVER else self._reached + 1
-        is_judged = self.fault or self.reports.has(_LEAST_REPORTS)
-        for bucket in range(first, stop + 1)[
-            : self._settings.reach // width + 1 if is_judged else 0
-        ]:
+        buckets = range(first, stop + 1)[: self._settings.reach // width + 1]
+        for bucket in buckets if self.fault or self.reports.has(_LEAST_REPORTS) else ():
             triangle = self.reports.triangle(bucket)
             if self.fault:
                 self._follow(self.fault, triangle)

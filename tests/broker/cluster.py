@@ -5,7 +5,7 @@ from contextlib import closing, suppress
 
 from kafka import KafkaAdminClient, errors
 
-from tests.broker.server import Broker, free_ports, until
+from tests.broker.server import Broker, Service, free_ports, until
 
 
 def leaders(topic):
@@ -17,7 +17,7 @@ def leaders(topic):
     }
 
 
-class Cluster:
+class Cluster(Service):
     def __init__(self, folder):
         ports, self.nodes = free_ports(3), {}
         for number in (1, 2, 3):
@@ -40,17 +40,6 @@ class Cluster:
         self.nodes[lost].stop()
         self._until(lambda partitions: all(p["leader_id"] not in (lost, -1) for p in partitions))
         return self.nodes[lost]
-
-    def __enter__(self):
-        try:
-            self.start()
-        except BaseException:
-            self.stop()
-            raise
-        return self
-
-    def __exit__(self, *_):
-        self.stop()
 
     def _until(self, holds):
         def held():

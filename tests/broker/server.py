@@ -73,7 +73,22 @@ def make_certificate(folder, name):
     return certificate, key
 
 
-class Broker:
+class Service:
+    """It runs within a `with`. One that fails to `start` is stopped too."""
+
+    def __enter__(self):
+        try:
+            self.start()
+        except BaseException:
+            self.stop()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
+
+
+class Broker(Service):
     """Its TLS listener demands the certificate `client`. SASL is offered with and without TLS.
 
     A node of a cluster is given all the `controllers`' ports, and its own `number` from 1.
@@ -120,17 +135,6 @@ class Broker:
         if self._process:
             self._process.kill()
             self._process.wait()
-
-    def __enter__(self):
-        try:
-            self.start()
-        except BaseException:
-            self.stop()
-            raise
-        return self
-
-    def __exit__(self, *_):
-        self.stop()
 
     def _java(self, main):
         # The first-tier compiler alone leaves more of a small machine to the daemon.

@@ -83,7 +83,7 @@ def test_a_migration_killed_before_any_of_its_writes_is_finished_by_the_next_sta
             tried.append(left)
             stored.assert_whole()
             stored.assert_goes_on_as_the_release_did()
-    assert len(tried) >= 4
+    assert last >= 6 and len(tried) >= 4
 
 
 def _start_and_die(rig, last):

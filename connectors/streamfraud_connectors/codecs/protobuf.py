@@ -103,7 +103,7 @@ class _Fields(dict[Any, list[tuple[str, bool, Any]]]):
         return self[kind]
 
     def _maker(self, field: Any) -> Any:
-        inner, one = field.message_type, None
+        inner = field.message_type
         if inner and inner.GetOptions().map_entry:
             make = self._maker(inner.fields_by_name["value"]) or (lambda value: value)
             return lambda entries: {str(key): make(entries[key]) for key in entries}
@@ -112,7 +112,7 @@ class _Fields(dict[Any, list[tuple[str, bool, Any]]]):
         if field.enum_type:
             names = {value.number: value.name for value in field.enum_type.values}
             return lambda number: names.get(number, str(number))
-        return self.plain if inner else one
+        return self.plain if inner else None
 
 
 class _Files(dict[str, Any]):

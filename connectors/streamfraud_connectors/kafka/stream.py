@@ -93,7 +93,7 @@ class KafkaStream(Stream):
         self._inspect_at_s = time.monotonic() + _INSPECT_EVERY_S
 
     def committed(self, timeout_s: float | None = None) -> Offsets:
-        return self._owned(time.monotonic(), self._connection.marks(timeout_s))
+        return self._owned(lambda: self._connection.marks(timeout_s))
 
     def retained(self) -> dict[str, range]:
         return self._connection.retained(self._inputs)
@@ -105,7 +105,7 @@ class KafkaStream(Stream):
                 " Join a fleet with --role, or choose another kafka.group."
             )
         self._transport.fence()
-        return self._owned(time.monotonic(), self._connection.settled(self._inputs))
+        return self._owned(lambda: self._connection.settled(self._inputs))
 
     def start(self, output: Output) -> None:
         self.commit(output)
@@ -173,8 +173,10 @@ class KafkaStream(Stream):
             output.decisions, self._reader, scores, self._topics[scores].partitions
         )
 
-    def _owned(self, asked_s: float, marks: dict[str, Mark]) -> Offsets:
+    def _owned(self, ask: Callable[[], dict[str, Mark]]) -> Offsets:
         """Each commit has every partition, and so the same note on all."""
+        asked_s = time.monotonic()
+        marks = ask()
         known = {name: marks[name] for name in self._inputs if name in marks}
         notes = [mark.note.partition(_MARK) for mark in known.values()]
         self._owner.check({name for name, _, _ in notes}, asked_s)
