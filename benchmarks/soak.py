@@ -38,9 +38,9 @@ _KEYS = {
     "decisions": {"copy_fields": ["channel"]},
     "http": {"port": 0},
 }
-# The last three windows' peak against the earlier ones'. Growth with the rows would give 1.43, and
-# checkpoints alone swing the workspace by a fifth.
-_FLAT = 1.25
+# The last three windows' peak against the earlier ones'. Growth with the rows would give 1.43.
+# Checkpoints alone swing the workspace by a fifth.
+_FLAT = {"Memory": 1.1, "The ledger": 1.25, "The workspace": 1.25}
 
 
 def _window(site: Deployment, daemon: Run, serialize: AvroSerializer, number: int) -> None:
@@ -91,10 +91,9 @@ def main() -> None:
                 dict(zip(totals, counts, strict=True)), len(daemon.events("champion")), "champions"
             )
             assert counts[0] == len(site.read("scores")) == _WINDOWS * _DAYS * _PER_DAY, counts
-    names = ["Memory", "The ledger", "The workspace"]
-    lines = [[name, *own] for name, own in zip(names, zip(*sizes, strict=True), strict=True)]
+    lines = [[name, *own] for name, own in zip(_FLAT, zip(*sizes, strict=True), strict=True)]
     print_table("MiB after each window", ["", *map(str, range(1, _WINDOWS + 1))], lines)
-    raise typer.Exit(any(max(own[-3:]) > _FLAT * max(own[1:-3]) for own in lines))
+    raise typer.Exit(any(max(own[-3:]) > _FLAT[own[0]] * max(own[1:-3]) for own in lines))
 
 
 typer.run(main)

@@ -25,7 +25,7 @@ PHASES = {
     "checkpoint": (Checkpoints, "_write", 1, 0.03),
     "training": (SpawnedTrainer, "start", 1, 2.0),
     "recovery": (Checkpoints, "recover", 1, 0.1),
-    "answer": (RequestBatcher, "serve", 4, 0.002),
+    "answer": (RequestBatcher, "plan", 4, 0.002),
 }
 
 

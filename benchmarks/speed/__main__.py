@@ -21,6 +21,7 @@ from benchmarks.speed import (
     formats,
     growth,
     inline,
+    payment,
     rules,
     subjects,
 )
@@ -39,6 +40,7 @@ PARTS = {
         growth,
         daemon,
         formats,
+        payment,
         inline,
         subjects,
         console,

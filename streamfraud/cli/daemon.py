@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 import typer
 
+from streamfraud.cli.allocators import keep_memory_flat
 from streamfraud.cli.options import AcceptGap, Config, TakeOver
 from streamfraud.cli.signals import detached, on_hangup, until_signalled
 
@@ -46,6 +47,7 @@ def run(
 ) -> None:
     """Score a Kafka topic, learning from its labels, until SIGTERM."""
     announce = detached() if detach else lambda: None
+    keep_memory_flat()
     # The handlers are installed before the slow imports, so that an early signal is not lost.
     stop, hangup = until_signalled(), on_hangup()
     from streamfraud.cli.run import Start, run
@@ -72,6 +74,7 @@ def serve(
 ) -> None:
     """Decide over HTTP, with no Kafka, until SIGTERM."""
     announce = detached() if detach else lambda: None
+    keep_memory_flat()
     stop, hangup = until_signalled(), on_hangup()
     from streamfraud.cli.run import Start, run
 

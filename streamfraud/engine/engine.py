@@ -264,11 +264,12 @@ class Engine:
         self.counts.clear()
         return counts
 
-    def state(self, frozen: bool = False) -> dict[str, Any]:
+    def state(self, scorer: dict[str, Any] | None = None) -> dict[str, Any]:
+        """Returns all that there is to store. The `scorer`'s part may have been taken before."""
         monitors = self.monitors.state()
         learner = {"ledger": self.ledger.state(), "labels": self.joiner.state()} | monitors
         learner |= {"events": self.follower.state(), "series": sorted(self.settings.event_series)}
-        return {"scorer": self.scorer.state(frozen), "learner": learner}
+        return {"scorer": scorer or self.scorer.state(), "learner": learner}
 
     def restore(self, state: dict[str, Any]) -> None:
         if series := state["learner"].get("series"):

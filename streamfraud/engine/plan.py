@@ -137,6 +137,10 @@ class Plan:
         self._pending += decided
         return self._run(decided)
 
+    @property
+    def has_pending(self) -> bool:
+        return bool(self._pending)
+
     def take_pending(self) -> Run | None:
         """Returns the payments that `Engine.enter` has yet to get, and forgets them."""
         pending, self._pending = self._pending, []

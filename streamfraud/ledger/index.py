@@ -78,7 +78,7 @@ class Index:
         for run in runs:
             ordered = self._read(run)[0].view()
             ordered.flags.writeable = False  # As a file's are, so that one kernel serves both.
-            program.call(_note_if_among, ordered, key, out)
+            program.call(note_if_among, ordered, key, out)
 
     def forget_before(self, position: int) -> None:
         self.runs = [run for run in self.runs if run.stop > position]
@@ -136,7 +136,7 @@ class Index:
 
 
 @lean_kernel
-def _note_if_among(ordered: Array, wanted: Array, out: Array) -> None:
+def note_if_among(ordered: Array, wanted: Array, out: Array) -> None:
     """Hashes are spread evenly, so it starts where the key should be, and widens from there."""
     key, step = wanted[0], 16
     low = high = min(int(key / 2.0**64 * len(ordered)), len(ordered) - 1)

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -14,17 +14,20 @@ import numpy as np
 
 from streamfraud.domain.decisions import Decisions
 from streamfraud.domain.events import Outcomes, Step
+from streamfraud.domain.payments import Payment, Run
 from streamfraud.engine.engine import Engine
 from streamfraud.engine.retraining import InlineTrainer, Trainer
 from streamfraud.errors import CorruptError, FatalError, UserError
 from streamfraud.host import host
 from streamfraud.ledger.repeats import CONFLICTS
+from streamfraud.policy.policy import Policy
 from streamfraud.primitives.compiled import Array
 from streamfraud.runtime import verdicts
 from streamfraud.runtime.auditor import Auditor
 from streamfraud.runtime.batches import Batch, Receipt, screen
 from streamfraud.runtime.eraser import Eraser
 from streamfraud.runtime.inbox import CommandInbox
+from streamfraud.runtime.planner import Planner, add_to
 from streamfraud.runtime.ports import Observer, Source
 from streamfraud.runtime.supervising import Supervisor
 from streamfraud.runtime.view import View
@@ -47,6 +50,7 @@ from streamfraud.storage.presence import Presence
 from streamfraud.storage.workspace import Workspace
 
 UPKEEP_EVERY_S = 0.2
+_REQUESTS_FOR_S = 5.0  # For so long after one request, another is expected.
 _CONFIG_FILE, _TRAINING, _API, _STREAM = "config file", "training", "API", "Kafka"  # Authors.
 _TOO_LATE = "The daemon was too busy to take this in time, so it was not kept. Try again."
 
@@ -54,8 +58,8 @@ _TOO_LATE = "The daemon was too busy to take this in time, so it was not kept. T
 class Node:
     """The one writer of a workspace. What it has journalled is the truth.
 
-    Sources `submit` batches. Every other change is a `command`. Everything else reads through
-    `query`. Any thread may call these three, and `run` does the upkeep between them.
+    Sources `submit` batches, or have it `decide` a few payments. Every other change is a `command`.
+    Everything else reads through `query`. Any thread may call these, and `run` does the upkeep.
     The rules and thresholds are read from `config` again on a command, or when `hangup` is set.
     """
 
@@ -83,16 +87,73 @@ class Node:
         self._lock, self._opened_at = host.spawner.lock(), 0
         self._upkeep, self._copied_models = host.spawner.lock(), 0
         self._is_still = self._is_caught_up = self.is_retired = False
+        self._planner = Planner(self._store)
         self._unshared: list[Outcomes] = []  # Of the console's verdicts, for a fleet's workers.
         self._lag: dict[str, int] = {}
         self._obstacles: Mapping[str, str] = {}
         self._scores: list[Array] = []  # Of requests, until the observer is told.
-        self.is_open = self._is_poisoned = self._is_in_doubt = False
+        self.is_open = self._is_poisoned = self._has_failed = self._is_in_doubt = False
         self.last_request_s = -float("inf")
 
     def submit(self, batch: Batch) -> Receipt:
         """Screens a batch and decides it. Returns once the decisions are on the disk."""
-        with self._held() as engine:
+        with self._ledger_held() as engine:
+            receipt = self._submit(batch)
+            if batch.requests is None and self._expects_requests:
+                engine.monitors.watch()
+                self._count()
+            self.sync()
+            return receipt
+
+    def decide(self, payments: list[Payment], playbook: Policy, patience_s: float) -> Run | None:
+        """Decides payments that were read for this `playbook`. Answer them only after `sync`.
+
+        Returns None if they must be submitted as a batch. Raises TimeoutError as `query` does.
+        """
+        self.last_request_s = host.clock.monotonic()
+        if not self._planner.plan.is_possible:
+            return None
+        if not self._planner.lock.acquire(timeout=patience_s):
+            raise TimeoutError
+        try:
+            run = self._decide(payments, playbook)
+        finally:
+            self._planner.lock.release()
+        if run:
+            return run
+        with self._held(patience_s):
+            self._planner.plan.resume()
+            return self._decide(payments, playbook)
+
+    def sync(self) -> None:
+        """Returns once all that has been decided is on the disk. Callers share one sync."""
+        try:
+            self._store.sync()
+        except BaseException:
+            self._has_failed = True
+            raise
+
+    @property
+    def playbook(self) -> Policy:
+        return self._engine.scorer.playbook
+
+    @property
+    def watermark(self) -> int:
+        return max(self._engine.watermark, self._planner.plan.watermark)
+
+    def _decide(self, payments: list[Payment], playbook: Policy) -> Run | None:
+        self._expect_sound()
+        if playbook is not (scorer := self._engine.scorer).playbook:
+            return None
+        scorer.lists = self._controls.lists
+        try:
+            return self._planner.decide(payments, self._position)
+        except BaseException:
+            self._has_failed = True
+            raise
+
+    def _submit(self, batch: Batch) -> Receipt:
+        with self._held(resumes=True) as engine:
             step, receipt = screen(batch, engine)
             counts, refusals = batch.counts, len(receipt.refused)
             counts[CONFLICTS] += refusals
@@ -106,7 +167,8 @@ class Node:
             cause = None
             if len(step.labels) and step.labels["review"].any():
                 cause = Command(VERDICT, author=_API if inline else _STREAM)
-            decisions = self._take(step, counts, batch.served, inline, position, cause)
+            syncs = not (inline or self._expects_requests)  # Else the plan goes on meanwhile.
+            decisions = self._take(step, counts, batch.served, inline, position, cause, syncs)
             self._is_in_doubt = position.is_provisional
             if inline:
                 self._scores.append(decisions.lines["score"])
@@ -202,7 +264,7 @@ class Node:
 
         Raises TimeoutError if the engine stays busy for `patience_s`.
         """
-        with self._held(patience_s) as engine:
+        with self._ledger_held(patience_s) as engine:
             yield View(engine, self._position)
 
     def run(self, stop: Event, source: Source, beside: Source | None = None) -> None:
@@ -307,6 +369,7 @@ class Node:
             engine.take_counts()
             self._ready(engine)
             self._engine, self._position, self._is_in_doubt = engine, position, False
+            self._planner.start(engine)
             self._opened_at, unanswered = host.clock.now(), self._inbox.verdicts()
             self._auditor.waiting.clear()
             for command in self._store.commands:  # A kill may have kept some from the audit.
@@ -335,8 +398,9 @@ class Node:
 
     def confirm(self, published: int | None) -> None:
         """Notes that Kafka has committed the last batch, and has so many rows' decisions."""
-        with self._held():
-            self._position = replace(self._position, published=published, before={}, letters=[])
+        with self._ledger_held():
+            with self._planner.lock:
+                self._position = replace(self._position, published=published, before={}, letters=[])
             self._is_in_doubt = False
             self._checkpoint_if_due()
 
@@ -384,17 +448,50 @@ class Node:
             host.clock.sleep(0.005)
 
     @contextmanager
-    def _held(self, patience_s: float = -1) -> Iterator[Engine]:
+    def _ledger_held(self, patience_s: float = -1) -> Iterator[Engine]:
+        """Holds the ledger and the monitors, with all that has been decided. The plan goes on."""
         if not self._lock.acquire(timeout=patience_s):
             raise TimeoutError
         try:
-            if self.is_retired:
-                raise FatalError("Another process has replaced this one.")
-            if self._is_poisoned:
-                raise FatalError("An earlier batch failed, so memory is ahead of the journal.")
+            self._enter_planned()
             yield self._engine
         finally:
             self._lock.release()
+
+    @contextmanager
+    def _held(self, patience_s: float = -1, resumes: bool = False) -> Iterator[Engine]:
+        """Holds the whole engine. If it `resumes`, the next request finds the plan ready."""
+        with self._ledger_held(patience_s) as engine, self._planner.lock:
+            self._enter_planned()
+            self._planner.plan.suspend()
+            yield engine
+            if resumes and self._expects_requests:
+                self._planner.plan.resume()
+
+    def _enter_planned(self) -> None:
+        self._expect_sound()
+        try:
+            scores = self._planner.enter()
+        except BaseException:
+            self._has_failed = True
+            raise
+        if scores is not None:
+            self._scores.append(scores)
+            self._count()
+
+    def _count(self) -> None:
+        with self._planner.lock:
+            add_to(self._position.totals, self._engine.take_counts())
+
+    @property
+    def _expects_requests(self) -> bool:
+        return host.clock.monotonic() < self.last_request_s + _REQUESTS_FOR_S
+
+    def _expect_sound(self) -> None:
+        if self.is_retired:
+            raise FatalError("Another process has replaced this one.")
+        if self._is_poisoned or self._has_failed:
+            raise FatalError("An earlier batch failed, so memory is ahead of the journal.")
 
     def _take(
         self,
@@ -404,20 +501,23 @@ class Node:
         inline: bool = False,
         position: Position | None = None,
         cause: Command | None = None,
+        syncs: bool = True,
     ) -> Decisions:
-        """Steps the engine, which must be held, and journals the step."""
+        """Steps the held engine and journals the step. If it `syncs`, the monitors see it too."""
         engine, position = self._engine, position or self._position
         engine.scorer.lists = self._controls.lists
         self._is_poisoned = True
         served = engine.take(step, served)
-        if not inline:
+        if syncs:
             engine.monitors.watch()
         totals = position.totals.copy()
         for more in (counts, engine.take_counts(), {"inline decisions": inline * len(served)}):
-            totals |= {name: totals.get(name, 0) + n for name, n in more.items() if n}
+            add_to(totals, more)
         self._position = replace(position, totals=totals)
         cause = cause and verdicts.with_rows(cause, step.labels, engine.ledger)
         self._store.journal(step, served, self._position, inline, cause)
+        if syncs or cause:
+            self._store.sync()
         self._is_poisoned = False
         if cause:
             self._auditor.note(cause)
@@ -436,14 +536,16 @@ class Node:
         if self._standby_has_models():  # A pin may name the newest.
             self._inbox.take(self.command)
         self._inbox.erase(self.command)
-        with self._held() as engine:
+        with self._ledger_held() as engine:
+            if self.last_request_s > -float("inf"):
+                self._planner.maintain()
             engine.scorer.lists = self._controls.lists
             engine.monitors.attacks.watch()
             self._supervisor.collect(engine)
             if self._standby_has_models():
                 self._promote()
             self._supervisor.start(engine)
-        with self._held():
+        with self._ledger_held():
             scores, self._scores = self._scores, []
             self._checkpoint_if_due()
         if scores:
@@ -457,8 +559,10 @@ class Node:
         return count == self._copied_models
 
     def _promote(self) -> None:
-        if not self._supervisor.backfill(self._engine):
-            return
+        may_adopt = self._engine.backfill_for(self._models.champion())
+        with self._held() if may_adopt else nullcontext():
+            if not self._supervisor.backfill(self._engine):
+                return
         champion = self._models.champion()
         is_journalled = (champion and champion.card.id) == self._journalled("champion")
         if champion and not (is_journalled and champion is self._engine.scorer.champion):
@@ -470,7 +574,9 @@ class Node:
     def _checkpoint_if_due(self) -> None:
         if not self._is_still and self._store.wants_checkpoint(self._engine):
             self._auditor.flush()  # The next start replays nothing from before the checkpoint.
-            self._store.start_checkpoint(self._engine, self._position)
+            with self._held(resumes=True) as engine:
+                cut = self._store.cut(engine, self._position)
+            self._store.start_checkpoint(engine, cut)
 
     def _publish(self) -> None:
         host.clock.sleep(0)  # A request that waited for the upkeep goes first.

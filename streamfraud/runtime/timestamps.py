@@ -43,6 +43,16 @@ class TimestampGuard:
             times[old] = self.times("requests", times[old], np.zeros(old.sum()), reached, now)
         return times
 
+    def of_request(self, stated: int, reached: int, now: int) -> int | None:
+        """Returns one request's time, or None if `of_requests` must weigh it."""
+        if stated >= now - self._near:
+            return min(stated, now)
+        reach = max(self._newest.get("requests", NEVER), reached)
+        if stated > reach + self._jump:
+            return None
+        self._newest["requests"], self._last_doubted = max(reach, stated), False
+        return stated
+
     def times(
         self, partition: Hashable, stated: Array, produced_ms: Array, reached: int, now: int
     ) -> Array:

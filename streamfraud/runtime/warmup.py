@@ -9,15 +9,19 @@ from streamfraud.config import Settings
 from streamfraud.domain.events import Step
 from streamfraud.domain.timeline import Kind, PaymentEvent, event_records
 from streamfraud.engine.engine import Engine
+from streamfraud.engine.plan import Plan
 from streamfraud.features.profile import Profile
 from streamfraud.intake.intake import Intake
+from streamfraud.intake.one_record import RecordIntake
 from streamfraud.intake.problems import Problems
+from streamfraud.ledger.index import note_if_among
 from streamfraud.ledger.segments import SegmentStore
 from streamfraud.ml.trees.binning import Bins
 from streamfraud.ml.trees.forest import Forest
 from streamfraud.ml.trees.growing import ANY_CODE
 from streamfraud.model.card import Budget
 from streamfraud.model.pacing import Pace
+from streamfraud.primitives.program import Program
 
 
 def warm_up(settings: Settings, store: SegmentStore) -> None:
@@ -28,8 +32,13 @@ def warm_up(settings: Settings, store: SegmentStore) -> None:
     engine = Engine(settings, store)
     events = event_records([PaymentEvent(["1"], Kind.ISSUER_DECLINED)])
     engine.step(Step(transactions, 0, events=events))
+    engine.scorer.state(frozen=True)  # A checkpoint has kernels of its own.
     engine.scorer.state()  # This packs the entities' rows, as a later payment would.
     Recent(engine.ledger, Columns(settings.fields), np.arange(2), range(2)).extend(2)
+    Plan(engine).resume()
+    RecordIntake(settings, intake)
+    Program().run()
+    note_if_among(np.frombuffer(bytes(8), np.uint64), np.ones(1, np.uint64), np.zeros(1, np.int64))
     X = np.eye(2, dtype=np.float32)
     codes = Bins.fit(X, np.arange(2), np.zeros(2, bool)).encode(X)
     leaf = np.array([[0, 0, ANY_CODE, 0]], np.uint32)

@@ -4,9 +4,10 @@ import logging
 from collections import deque
 from collections.abc import Collection, Iterator
 from concurrent.futures import Future
+from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -16,6 +17,7 @@ import pyarrow.parquet as pq
 from streamfraud.config import PLAYBOOK, Settings
 from streamfraud.domain.decisions import DecisionBatch, Decisions
 from streamfraud.domain.events import Step
+from streamfraud.domain.payments import Run
 from streamfraud.engine.engine import Engine
 from streamfraud.engine.going_live import restore_hidden_labels
 from streamfraud.engine.refitting import refit
@@ -38,6 +40,16 @@ log = logging.getLogger(__name__)
 _SHARE = 0.1  # The most of the time that goes on checkpoints which only shorten the replay.
 
 _Replayed = tuple[Engine, Position, JournalRecord | None]  # With the last record that was taken.
+_PAYMENTS_PER_BATCH = 20  # So many of a plan's payments count as a batch towards a checkpoint.
+
+
+class Cut(NamedTuple):
+    """What a checkpoint has of the scorer and the journal. The one before it is `older`."""
+
+    position: Position
+    journal: JournalState
+    scorer: dict[str, Any]
+    older: Path
 
 
 class Checkpoints:
@@ -200,14 +212,28 @@ class Checkpoints:
         inline: bool,
         cause: Command | None = None,
     ) -> None:
-        """Returns once the batch is on the disk. An `inline` batch came by HTTP."""
+        """Writes a batch, for the next `sync`. An `inline` batch came by HTTP."""
         fields = journal.batch_fields(step, served, inline)
         if cause:
             fields["cause"] = msgspec.structs.replace(cause, payload=b"")
         if isinstance(served, DecisionBatch) and served.rows.names != self._features:
             fields["features"] = self._features = served.rows.names
         self._append(position, fields)
+
+    def journal_run(self, run: Run, features: list[str], position: Position) -> None:
+        """Writes a plan's payments. They are on the disk after the next `sync`."""
+        fields: dict[str, Any] = {"run": run}
+        if features is not self._features and features != self._features:
+            fields["features"] = features
+        self._features = features
+        self._write_record(position, fields)
+
+    def sync_run(self, run: Run) -> None:
+        """Syncs payments that `journal_run` has written, and counts them towards a checkpoint."""
+        if not self.is_writing:
+            self.await_checkpoint()
         self.sync()
+        self._records += max(len(run.decided) // _PAYMENTS_PER_BATCH, 1)
 
     def journal_command(self, command: Command, position: Position) -> None:
         self._append(position, {"command": msgspec.structs.replace(command, payload=b"")})
@@ -231,15 +257,31 @@ class Checkpoints:
                     raise
 
     def checkpoint(self, engine: Engine, position: Position) -> None:
-        self._write(*self._capture(engine, position, copy=False))
+        self._write(*self._capture(engine, self.cut(engine, position, copy=False), copy=False))
 
-    def start_checkpoint(self, engine: Engine, position: Position, purge: bool = False) -> None:
+    def cut(self, engine: Engine, position: Position, copy: bool = True) -> Cut:
+        """Freezes the scorer and moves on to the next journal, for `start_checkpoint`.
+
+        A plan may decide again at once, but the ledger must not change before that call.
+        """
+        self.await_checkpoint()
+        self.sync()
+        self.state.epoch, older = self._writers_epoch(), self._path("npz")
+        cut = Cut(deepcopy(position), deepcopy(self.state), engine.scorer.state(copy), older)
+        self._base, self._records, self._journal = self._newest() + 1, 0, None
+        self._features = []
+        return cut
+
+    def start_checkpoint(
+        self, engine: Engine, position: Position | Cut, purge: bool = False
+    ) -> None:
         """Writes the state as it is now, while the engine goes on. A later call raises a failure.
 
         To `purge` is then to drop all earlier files, and what the ledger has hidden.
         """
         began_s = host.clock.monotonic()
-        capture, older, segments = self._capture(engine, position, copy=True)
+        cut = position if isinstance(position, Cut) else self.cut(engine, position)
+        capture, older, segments = self._capture(engine, cut, copy=True)
 
         def write() -> None:
             self._write(capture, self._path("npz") if purge else older, segments)
@@ -257,12 +299,15 @@ class Checkpoints:
     def _append(self, position: Position, fields: dict[str, Any]) -> None:
         if not self.is_writing:
             self.await_checkpoint()
+        self._write_record(position, fields)
+        self._records += 1
+
+    def _write_record(self, position: Position, fields: dict[str, Any]) -> None:
         self._journal = self._journal or journal.Writer(self._path("log"))
         sequence, epoch = self.state.sequence + 1, self._writers_epoch()
         self._journal.append(position, sequence, epoch, fields)
         self._unsynced = self._journal
         self.state.add(sequence, epoch, fields.get("command"))
-        self._records += 1
 
     def _writers_epoch(self) -> int:
         """Returns this writer's epoch, which is one more than the last that it found stored."""
@@ -270,12 +315,10 @@ class Checkpoints:
         return self._epoch
 
     def _capture(
-        self, engine: Engine, position: Position, copy: bool
+        self, engine: Engine, cut: Cut, copy: bool
     ) -> tuple[archive.Capture, Path, set[str]]:
-        """Seal the ledger and move on to the next journal. No checkpoint file is touched yet."""
-        self.await_checkpoint()
-        self.sync()
-        ledger, older = engine.ledger, self._path("npz")
+        """Seal the ledger, and add it to the cut. No checkpoint file is touched yet."""
+        ledger = engine.ledger
         engine.monitors.watch()
         self._store.holding = True
         ledger.seal()
@@ -286,13 +329,9 @@ class Checkpoints:
                 int(oldest[1]["frontier"][0]) if oldest else ledger.max_event_time
             )
         segments = ledger.names
-        saved = stamped({"settings": stored_keys(engine.settings), "position": position})
-        self.state.epoch = self._writers_epoch()
-        saved |= {"journal": self.state, "segments": segments, "engine": engine.state(copy)}
-        capture = archive.Capture(saved, copy)
-        self._base, self._records, self._journal = self._newest() + 1, 0, None
-        self._features = []
-        return capture, older, set(segments)
+        saved = stamped({"settings": stored_keys(engine.settings), "position": cut.position})
+        saved |= {"journal": cut.journal, "segments": segments, "engine": engine.state(cut.scorer)}
+        return archive.Capture(saved, copy), cut.older, set(segments)
 
     def _write(self, capture: archive.Capture, older: Path, segments: set[str]) -> None:
         self._store.flush()

@@ -8,13 +8,14 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import IO, Any, cast
+from typing import IO, Any
 
 import msgspec
 import pyarrow as pa
 
 from streamfraud.domain.decisions import DecisionBatch, Decisions, DecisionTable, completed_lines
 from streamfraud.domain.events import LABEL, Erasure, FeatureRows, Step, Transactions
+from streamfraud.domain.payments import Run
 from streamfraud.domain.timeline import Activities
 from streamfraud.errors import CorruptError
 from streamfraud.host import host
@@ -29,14 +30,17 @@ _HEADER = struct.Struct("<QI")
 _ARCHIVE = b"PK"  # How an entry of format 1 begins.
 _FIRST_KEY = pack("position")  # It follows the first byte of each record.
 _MERGED = 1000
+_decode_run = msgspec.msgpack.Decoder(Run).decode
 
 
 class _Head(msgspec.Struct):
     position: Position
     sequence: int = 0
     epoch: int = 0
+    features: list[str] | None = None
     command: Command | None = None
     cause: Command | None = None
+    run: msgspec.Raw = msgspec.Raw()
 
 
 class JournalState(msgspec.Struct):
@@ -108,13 +112,20 @@ class JournalRecord:
         is_old = self.data.startswith(_ARCHIVE)
         return archive.load(io.BytesIO(self.data)) if is_old else unpack(self.data)
 
+    @cached_property
+    def run(self) -> Run | None:
+        """The payments of a batch that the plan for one payment decided."""
+        return _decode_run(self._head.run) if len(self._head.run) else None
+
     @property
     def is_plain(self) -> bool:
         """Whether this is a batch of HTTP payments and nothing else. Such batches can be merged."""
-        return bool(self._tree.get("inline")) and not self.step.has_news
+        return bool(self.run or (self._tree.get("inline") and not self.step.has_news))
 
     @cached_property
     def step(self) -> Step:
+        if self.run:
+            return self.run.step()
         step = self._tree["step"]
         transactions = Transactions(**step["transactions"])
         labels = conformed(step["labels"], LABEL)
@@ -126,9 +137,11 @@ class JournalRecord:
     @property
     def features(self) -> list[str] | None:
         """The names of the features, if this is its writer's first batch or they have changed."""
-        return cast(list[str] | None, self._tree.get("features"))
+        return self._head.features
 
     def served(self, features: list[str]) -> Decisions:
+        if self.run:
+            return self.run.served(features)
         if isinstance(served := self._tree["served"], pa.Table):
             return DecisionTable(served)
         rows = FeatureRows(served["rows"][0], served["rows"][1], features)
@@ -227,11 +240,13 @@ def merged(
         transactions = Transactions.join([step.transactions for step in steps])
         return replace(steps[-1], transactions=transactions), DecisionBatch.join(parts)
 
-    for record in batches:
+    for record, planned in _with_runs_joined(batches):
         features = record.features or features
-        step, served = record.step, record.served(features)
+        step = planned.step() if planned else record.step
+        served = (planned or record).served(features)
         plain = record.is_plain and len(served) == len(step.transactions)
-        joins = plain and len(run) < _MERGED and not record.features
+        joins = plain and sum(len(part) for _, part in run[-1:]) < _MERGED and len(run) < _MERGED
+        joins &= not record.features
         if run and not (joins and served.playbooks == run[0][1].playbooks):
             yield whole()
             run = []
@@ -241,3 +256,27 @@ def merged(
             yield step, served
     if run:
         yield whole()
+
+
+def _with_runs_joined(
+    batches: Iterable[JournalRecord],
+) -> Iterator[tuple[JournalRecord, Run | None]]:
+    """Yields each record with its run. Runs in a row come as one, with the first of the records."""
+    first: JournalRecord | None = None
+    whole: Run | None = None
+    for record in batches:
+        run = None if record.features else record.run
+        if whole and run and run.playbook == whole.playbook and len(whole.decided) < _MERGED:
+            whole.decided += run.decided
+            whole.watermark = run.watermark
+            continue
+        if first:
+            yield first, whole
+        first, whole = record, record.run
+        if whole:
+            whole = msgspec.structs.replace(whole, decided=list(whole.decided))
+        else:
+            yield first, None
+            first = None
+    if first:
+        yield first, whole

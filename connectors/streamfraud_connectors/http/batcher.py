@@ -1,7 +1,7 @@
-"""Takes requests to the node. Those that come during one batch form the next, and share a sync."""
+"""Takes requests to the node: payments to its plan, and all else that waits as one batch."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate
 from typing import Any, Literal
@@ -11,20 +11,23 @@ import numpy as np
 from streamfraud.config import Settings
 from streamfraud.domain.decisions import DecisionBatch
 from streamfraud.domain.events import LABEL, Step, Transactions
+from streamfraud.domain.payments import Payment
 from streamfraud.domain.timeline import EVENT, Activities
 from streamfraud.features.events import within_limit
 from streamfraud.host import host
 from streamfraud.intake.deriving import BAD_VALUES, count_bad
 from streamfraud.intake.problems import SKIPPED, Problems
+from streamfraud.policy.policy import Policy
 from streamfraud.primitives.compiled import Array
 from streamfraud.runtime.batches import Batch
 from streamfraud.runtime.node import Node
 from streamfraud.runtime.timestamps import TimestampGuard
 from streamfraud.runtime.view import View
 from streamfraud_connectors.codecs.reader import Reader
-from streamfraud_connectors.codecs.records import encode_served
+from streamfraud_connectors.codecs.records import encode_run, encode_served
 
 RecordKind = Literal["transactions", "labels", "outcomes", "events", "activities"]
+_MOST_PLANNED = 32  # A request with more payments is quicker to decide as a batch.
 _MOST_ALONE = 100  # More records than this are quicker to read as columns.
 
 
@@ -35,13 +38,15 @@ class PendingRequest:
     The records are JSON, except a webhook's "events", which are the bytes of `EVENT` records.
     A `refusal` is an HTTP status, the index of the record at fault, and the cause.
     Each of its `answers` is a decision, or the ledger's position of one that was made before.
+    `payments` are its records, if they have been read one at a time.
     """
 
     records: list[bytes]
     kind: RecordKind
     waiter: Any = None
     refusal: tuple[int, int, str] | None = None
-    answers: list[bytes | int] | None = None
+    answers: Sequence[bytes | int] | None = None
+    payments: list[Payment] | None = None
 
 
 class RequestBatcher:
@@ -49,7 +54,8 @@ class RequestBatcher:
 
     def __init__(self, node: Node, settings: Settings, secret: str) -> None:
         self._node, self._limits, self._guard = node, settings.http, TimestampGuard(settings)
-        self._reader, self._playbook = Reader(settings, secret), object()
+        self._reader = Reader(settings, secret)
+        self._playbook: Policy | None = None
         self._queue, self.waiting = list[PendingRequest](), 0
         self._nothing = self._reader.intake.transactions(self._reader.transactions([])[0])
         self.wake: Callable[[], object] = lambda: None
@@ -68,11 +74,48 @@ class RequestBatcher:
         requests, self._queue, self.waiting = self._queue, [], 0
         return requests
 
-    def serve(self, requests: list[PendingRequest], view: View) -> None:
-        """Returns once each request is on the disk, or refused. Call it within the view's query."""
-        if self._playbook is not (playbook := view.in_force.playbook):
+    def plan(self, decided: list[PendingRequest], patience_s: float) -> None:
+        """Moves to `decided` each request that the node's plan takes. Those still need a sync."""
+        self._follow(playbook := self._node.playbook)
+        for request in list(self._queue):
+            if request.kind != "transactions" or len(request.records) > _MOST_PLANNED:
+                continue
+            if not (payments := self._read(request)) or not self._are_believed(payments):
+                continue
+            if run := self._node.decide(payments, playbook, patience_s):
+                request.answers = encode_run(run)
+                self._queue.remove(request)
+                self.waiting -= len(request.records)
+                decided.append(request)
+
+    def _follow(self, playbook: Policy) -> None:
+        if self._playbook is not playbook:
             self._playbook = playbook
             self._reader.follow(playbook.settings)
+            for request in self._queue:
+                request.payments = None
+
+    def _read(self, request: PendingRequest) -> list[Payment] | None:
+        if request.payments is None:
+            now, read = host.clock.now(), self._reader.payment
+            payments = [payment for record in request.records if (payment := read(record, now))]
+            request.payments = payments if len(payments) == len(request.records) else []
+        return request.payments
+
+    def _are_believed(self, payments: list[Payment]) -> bool:
+        reached, now = self._node.watermark, host.clock.now()
+        for payment in payments:
+            if (time := self._guard.of_request(payment.stated, reached, now)) is None:
+                return False
+            payment.time = time
+        return True
+
+    def serve(self, requests: list[PendingRequest], view: View) -> None:
+        """Returns once each request is on the disk, or refused. Call it within the view's query."""
+        if self._playbook is not view.in_force.playbook:
+            self._follow(view.in_force.playbook)
+            for request in requests:
+                request.payments = None
         counts = Counter[str]()
         by_kind = defaultdict[RecordKind, list[PendingRequest]](list)
         for request in requests:
@@ -110,8 +153,7 @@ class RequestBatcher:
             return self._nothing
         records = _records(requests)
         if len(records) <= _MOST_ALONE:
-            now = host.clock.now()
-            payments = [*filter(None, (self._reader.payment(record, now) for record in records))]
+            payments = [payment for request in requests for payment in self._read(request) or ()]
             if len(payments) == len(records):
                 counts.update(BAD_VALUES + payment.bad for payment in payments if payment.bad)
                 return self._reader.one.transactions(payments)

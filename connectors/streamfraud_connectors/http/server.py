@@ -7,6 +7,7 @@ import socket
 import ssl
 from collections.abc import Callable
 from functools import partial
+from queue import SimpleQueue
 from threading import Event, Thread
 from typing import Any
 
@@ -147,6 +148,8 @@ class Server:
             address = limits.webhook_host, limits.webhook_port, True
             port = self._open(app.webhooks_only, address, shares.decisions - most)
             log.info("serving webhooks", extra={"host": limits.webhook_host, "port": port})
+        self._beside: SimpleQueue[tuple[Callable[[], None], Callable[..., None]]] = SimpleQueue()
+        Thread(target=self._work_beside, daemon=True).start()
         self.thread = Thread(target=self._loop.run_until_complete, args=[self._run()], daemon=True)
         self.thread.start()
 
@@ -216,6 +219,22 @@ class Server:
                 work()
 
         self._loop.call_soon(turn)
+
+    def beside(
+        self, work: Callable[[], None], then: Callable[[BaseException | None], None]
+    ) -> None:
+        """Runs `work` in another thread, and `then` on the loop, with what `work` raised."""
+        self._beside.put((work, then))
+
+    def _work_beside(self) -> None:
+        """An executor would do, but its futures cost as much as a decision."""
+        while True:
+            (work, then), failure = self._beside.get(), None
+            try:
+                work()
+            except BaseException as error:
+                failure = error
+            self._loop.call_soon_threadsafe(then, failure)
 
     def drain(self) -> None:
         """Stops accepting. The thread ends once the requests under way are answered."""

@@ -91,7 +91,9 @@ class Service:
             raise Refusal(413, f"a record is longer than limits.record_bytes ({most})")
         return records, many
 
-    async def submit(self, records: list[bytes], many: bool, kind: RecordKind) -> list[bytes | int]:
+    async def submit(
+        self, records: list[bytes], many: bool, kind: RecordKind
+    ) -> Sequence[bytes | int]:
         """Returns the batcher's answers, once the records are on the disk."""
         if not records:
             return []

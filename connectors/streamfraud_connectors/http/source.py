@@ -45,7 +45,7 @@ def listen(app: App | StandbyApp, limits: Http, has_token: bool, listeners: List
 class HttpSource:
     """A node's source of batches from HTTP requests.
 
-    Each batch is decided on the server's thread: handing it to another would double its latency.
+    Payments are decided on the server's thread, and another thread waits for the disk.
     """
 
     publish_every_s = 0.9
@@ -71,6 +71,7 @@ class HttpSource:
         app = App(settings, tokens, self._batcher, Lookups(node), lists, tally, webhooks)
         self._stop = Event()
         self._reason, self._failures = "it is starting", list[BaseException]()
+        self._unsynced, self._syncing = list[PendingRequest](), list[PendingRequest]()
         self._kafka: KafkaSource | None = None
         self._owner: Owner | None = None
         self._beat_s, self._woken_s = host.clock.monotonic(), -float("inf")
@@ -134,16 +135,41 @@ class HttpSource:
         """Decides the waiting requests. If the engine is busy, the server reads on meanwhile."""
         requests: list[PendingRequest] | None = None
         try:
+            try:
+                self._batcher.plan(self._unsynced, _PATIENCE_S)
+            finally:
+                self._sync()
+            if not self._batcher.waiting:
+                return
             with self._node.query(_PATIENCE_S) as view:
                 self._batcher.serve(requests := self._batcher.collect(), view)
         except BaseException as error:
             if requests is None and isinstance(error, TimeoutError):
                 self._batcher.wake()
                 return
-            self._failures.append(error)
-            self._stop.set()
-        in_doubt = self._may_be_replaced()
-        for request in requests or self._batcher.collect():
+            self._fail(error)
+        self._answer(requests or self._batcher.collect())
+
+    def _sync(self) -> None:
+        """Has another thread sync. The payments that are decided meanwhile share the next sync."""
+        if self._unsynced and not self._syncing:
+            self._syncing, self._unsynced = self._unsynced, []
+            self._server.beside(self._node.sync, self._synced)
+
+    def _synced(self, error: BaseException | None) -> None:
+        requests, self._syncing = self._syncing, []
+        self._sync()
+        if error:
+            self._fail(error)
+        self._answer(requests, is_durable=not error)
+
+    def _fail(self, error: BaseException) -> None:
+        self._failures.append(error)
+        self._stop.set()
+
+    def _answer(self, requests: list[PendingRequest], is_durable: bool = True) -> None:
+        in_doubt = self._may_be_replaced() or not is_durable
+        for request in requests:
             request.answers = None if in_doubt else request.answers
             if not request.waiter.done():
                 request.waiter.set_result(None)

@@ -141,6 +141,17 @@ class Server:
     def soon(self, work):
         self._world.spawn(work, self._world.rng.uniform(0, 0.05))
 
+    def beside(self, work, then):
+        def both():
+            try:
+                work()
+            except Exception as error:
+                then(error)
+            else:
+                then(None)
+
+        self.soon(both)
+
     def drain(self):
         self._process.server = None
 

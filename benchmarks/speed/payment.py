@@ -1,0 +1,101 @@
+"""The processor time of one decision, from a request's JSON to its answer's, before the sync.
+
+It is one thread's own time, which other work on the machine changes less than it does a latency.
+"""
+
+import gc
+import shutil
+import time
+from collections import defaultdict
+from collections.abc import Generator, Sequence
+from pathlib import Path
+from threading import Event
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+
+from benchmarks.speed import checkout
+from benchmarks.tables import print_table
+from streamfraud.config import Settings
+from streamfraud.runtime.node import Node
+from streamfraud.storage.lists import ListFolder
+from streamfraud.storage.workspace import for_daemon
+from streamfraud_connectors.http.batcher import PendingRequest, RequestBatcher
+
+_PAYMENTS, _WARM_UP, _BATCHED = 5000, 500, 50
+_KINDS = APPROVED, EXPLAINED, UPKEEP, BATCHED, PEER = (
+    "Approved",
+    "With reasons",
+    "Upkeep, a mean for each payment",
+    "By the batch path",
+    "LightGBM's `predict` alone",
+)
+
+
+class Requests:
+    """A node's source, which times each request and the upkeep between them."""
+
+    publish_every_s = 0.9
+
+    def __init__(self, node: Node, settings: Settings, records: Sequence[bytes]) -> None:
+        self._node, self._records = node, records
+        self._batcher = RequestBatcher(node, settings, checkout.SECRET)
+        self.costs = defaultdict[str, list[float]](list)
+
+    def turns(self, stop: Event) -> Generator[None, None, None]:
+        upkeep_s = 0.0
+        for number, record in enumerate(self._records):
+            if number == _WARM_UP:
+                self.costs, upkeep_s = defaultdict(list), 0.0
+            self._request(record, is_planned=number < len(self._records) - _BATCHED)
+            began = time.thread_time()
+            yield
+            upkeep_s += time.thread_time() - began
+        self.costs[UPKEEP] = [upkeep_s / (len(self._records) - _WARM_UP)]
+
+    def _request(self, record: bytes, is_planned: bool) -> None:
+        batcher, began = self._batcher, time.thread_time()
+        batcher.submit(request := PendingRequest([record], "transactions"))
+        if is_planned:
+            batcher.plan([], -1)
+        if is_batched := bool(batcher.waiting):
+            with self._node.query() as view:
+                batcher.serve(batcher.collect(), view)
+        seconds = time.thread_time() - began
+        [answer] = request.answers or ()
+        assert isinstance(answer, bytes)
+        kind = EXPLAINED if msgspec.json.decode(answer)["reasons"] else APPROVED
+        self.costs[BATCHED if is_batched else kind].append(seconds)
+
+
+def measure(folder: Path, cards: int = checkout.CARDS) -> None:
+    if not (folder / "trained").exists():
+        checkout.prepare(folder, cards)
+    shops = {"500 a second": 500, "One in ten seconds": None}
+    costs = [_costs(folder, checkout.records(_PAYMENTS, rate, cards)) for rate in shops.values()]
+    lines = [[kind, *(round(1e6 * np.median(own[kind])) for own in costs)] for kind in _KINDS]
+    lines.append(["Payments that the plan declined", *(len(c[BATCHED]) - _BATCHED for c in costs)])
+    print_table(f"Median µs of processor time, with {cards:,} cards", ["", *shops], lines)
+
+
+def _costs(folder: Path, records: Sequence[bytes]) -> dict[str, list[float]]:
+    shutil.rmtree(path := folder / "serving", ignore_errors=True)
+    shutil.copytree(folder / "trained", path)
+    settings = Settings.parse(checkout.CONFIG | {"training": {"min_frauds": 10**9}})
+    with for_daemon(path, settings, checkout.SECRET) as workspace:
+        lists = ListFolder(path, settings, checkout.SECRET)
+        lists.add(
+            "bad_emails", pa.chunked_array([[f"thief{n}@x.org" for n in range(10_000)]]), None
+        )
+        lists.add("bad_ips", pa.chunked_array([[f"172.16.{n}.0/24" for n in range(200)]]), None)
+        lists.change_keys("blocked.card", range(2**40, 2**50, 2**40), adding=True)
+        (node := Node(workspace, checkout.SECRET)).open()
+        gc.freeze()
+        node.run(Event(), requests := Requests(node, settings, records))
+    booster, rows = checkout.peer(folder)
+    for row in rows.values[-1000:]:
+        began = time.thread_time()
+        booster.predict(row[None], num_threads=1)
+        requests.costs[PEER].append(time.thread_time() - began)
+    return requests.costs

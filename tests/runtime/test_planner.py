@@ -1,0 +1,97 @@
+"""A node decides by its plan while other threads have the ledger, and a kill loses no answer."""
+
+import json
+import random
+import shutil
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from threading import Event
+
+import numpy as np
+
+from streamfraud.features import packed, state
+from streamfraud.runtime import node as nodes
+from streamfraud.runtime.node import Node
+from streamfraud.storage.workspace import Workspace, for_daemon
+from streamfraud_connectors.codecs.records import encode_decisions
+from streamfraud_connectors.http.batcher import PendingRequest, RequestBatcher
+from tests.harness import payments
+
+RULES = [{"name": "large", "when": "amount > 300", "action": "decline"}]
+KEYS = payments.config(
+    **payments.UNTRAINED, ledger={"segment_rows": 400}, workspace={"checkpoint_batches": 3}
+)
+SETTINGS = payments.Settings.parse(KEYS | {"rules": RULES})
+
+
+class Idle:
+    """A source with no work, so that the node does nothing but its upkeep."""
+
+    publish_every_s = 0
+
+    def turns(self, stop):
+        while not stop.wait(0.001):
+            yield
+
+
+def ask(node, batcher, records, planned=True):
+    batcher.submit(
+        request := PendingRequest([json.dumps(r).encode() for r in records], "transactions")
+    )
+    if planned:
+        batcher.plan([], -1)
+    if batcher.waiting:
+        with node.query() as view:
+            batcher.serve(batcher.collect(), view)
+    return request.answers
+
+
+def stored(path):
+    ledger = Workspace(path).snapshot().ledger
+    features = [row for first, _ in ledger.chunks(0) for row in ledger.served(first)[1]["features"]]
+    return encode_decisions(ledger.decisions(0, ledger.rows.stop)()), [f.as_py() for f in features]
+
+
+def test_upkeep_beside_the_plan_changes_no_decision(tmp_path, monkeypatch, request):
+    monkeypatch.setattr(nodes, "UPKEEP_EVERY_S", 0.002)
+    for module in (state, packed):
+        monkeypatch.setattr(module, "LARGE", 64)
+    monkeypatch.setattr(state.KeyedState, "is_cramped", property(lambda _: random.random() < 0.02))
+    request.addfinalizer(partial(sys.setswitchinterval, sys.getswitchinterval()))
+    sys.setswitchinterval(1e-4)
+    records, stop = payments.days(0, 4, cards=600)[0], Event()
+    with for_daemon(tmp_path / "batched", SETTINGS, "secret") as workspace:
+        (node := Node(workspace, "secret")).open()
+        expected = ask(node, RequestBatcher(node, SETTINGS, "secret"), records, planned=False)
+        with node.query() as view:
+            totals = view.position.totals
+    with for_daemon(tmp_path / "planned", SETTINGS, "secret") as workspace:
+        (node := Node(workspace, "secret")).open()
+        batcher = RequestBatcher(node, SETTINGS, "secret")
+        with ThreadPoolExecutor(1) as pool:
+            running = pool.submit(node.run, stop, Idle())
+            try:
+                answers = [ask(node, batcher, [record])[0] for record in records[:-50]]
+            finally:
+                stop.set()
+            running.result()
+        answers += [ask(node, batcher, [record])[0] for record in records[-50:]]
+        node.sync()
+        shutil.copytree(tmp_path / "planned", tmp_path / "killed")
+        assert ask(node, batcher, records[-1:]) == [len(records) - 1]  # A retry finds its row.
+    assert answers == expected
+    np.testing.assert_equal(stored(tmp_path / "killed"), stored(tmp_path / "batched"))
+    assert Workspace(tmp_path / "killed").checkpoints.positions()[-1].totals == totals
+
+
+def test_the_plan_decides_while_another_thread_has_the_ledger(tmp_path):
+    with for_daemon(tmp_path, SETTINGS, "secret") as workspace, ThreadPoolExecutor(1) as pool:
+        (node := Node(workspace, "secret")).open()
+        batcher = RequestBatcher(node, SETTINGS, "secret")
+        ask(node, batcher, [payments.payment(1)])
+        with node.query() as view:
+            [answer] = pool.submit(ask, node, batcher, [payments.payment(2, at=1)]).result(60)
+            assert view.rows == 1
+        with node.query() as view:
+            assert (json.loads(answer)["id"], view.rows) == ("2", 2)
