@@ -89,9 +89,12 @@ def test_the_plan_decides_while_another_thread_has_the_ledger(tmp_path):
     with for_daemon(tmp_path, SETTINGS, "secret") as workspace, ThreadPoolExecutor(1) as pool:
         (node := Node(workspace, "secret")).open()
         batcher = RequestBatcher(node, SETTINGS, "secret")
+        ask(node, batcher, [payments.payment(0)])
+        with node.query() as view:
+            view.monitors.attacks.watch()  # As the upkeep would. The plan looks ahead from there.
         ask(node, batcher, [payments.payment(1)])
         with node.query() as view:
             [answer] = pool.submit(ask, node, batcher, [payments.payment(2, at=1)]).result(60)
-            assert view.rows == 1
+            assert view.rows == 2
         with node.query() as view:
-            assert (json.loads(answer)["id"], view.rows) == ("2", 2)
+            assert (json.loads(answer)["id"], view.rows) == ("2", 3)
