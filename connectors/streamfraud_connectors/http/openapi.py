@@ -2,7 +2,7 @@
 
 from datetime import datetime
 from importlib.metadata import version
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 from fastapi import FastAPI
@@ -13,8 +13,17 @@ from streamfraud.config import Settings
 from streamfraud.domain.actions import ACTIONS
 from streamfraud.domain.timeline import Kind
 from streamfraud.intake.intake import Intake
+from streamfraud.intake.rule_compiler import LIST_NAME
 
 Json = dict[str, Any]
+_Text = Annotated[str, Field(min_length=1)]
+_TIME = "ISO 8601, a number of schema.time_unit, or in schema.time_format"
+# The routes check these themselves, so that a refusal never repeats a value.
+_PARAMETERS = {
+    ("/v1/reviews", "limit"): {"type": "integer", "minimum": 1, "maximum": 1000, "default": 100},
+    ("/v1/reviews", "cursor"): {"type": "string", "pattern": "^[0-9]{1,19}_[0-9]{1,18}$"},
+    ("/v1/lists/{name}", "name"): {"type": "string", "pattern": f"^{LIST_NAME}$"},
+}
 _TOKENS = {
     "token": "STREAMFRAUD_HTTP_TOKEN, which decides and labels",
     "adminToken": "STREAMFRAUD_ADMIN_TOKEN, which opens every route",
@@ -73,23 +82,23 @@ class Attacks(BaseModel):
 
 
 class Label(BaseModel):
-    id: str
+    id: _Text | int
     fraud: bool | None
-    time: str = Field(default_factory=str)
+    time: str | float = Field(default_factory=str, description=_TIME)
     source: str = Field(default_factory=str)
 
 
 class Outcome(BaseModel):
-    id: str
+    id: _Text | int
     status: str = Field(json_schema_extra={"enum": [kind.word for kind in Kind if kind]})
-    time: str = Field(default_factory=str)
+    time: str | float = Field(default_factory=str, description=_TIME)
     reference: str = Field(default_factory=str, description="The id of the attempt or the refund")
 
 
 class Activity(BaseModel):
     """It also has an id, a time and any entities, under the names that a transaction has."""
 
-    kind: str
+    kind: _Text
 
 
 class TimelineEvent(BaseModel):
@@ -107,9 +116,9 @@ class Payment(BaseModel):
     events: list[TimelineEvent]
 
 
-class ListValues(BaseModel):
-    values: list[str]
-    length: str = Field(default_factory=str, alias="for")
+class ListValues(BaseModel, extra="forbid"):
+    values: list[_Text | int]
+    length: str | None = Field(None, alias="for", pattern=r"^[0-9]+(\.[0-9]+)? ?[a-z]+$")
 
 
 class Error(BaseModel):
@@ -135,8 +144,10 @@ def takes(name: str, or_array: bool = False) -> Json:
 def describe(api: FastAPI, settings: Settings) -> bytes:
     """Returns the OpenAPI description, with the transaction's fields as this config reads them."""
     described = get_openapi(title="streamfraud", version=version("streamfraud"), routes=api.routes)
-    for operations in described["paths"].values():
+    for path, operations in described["paths"].items():
         for operation in operations.values():
+            for given in operation.get("parameters", ()):
+                given["schema"] = _PARAMETERS.get((path, given["name"]), given["schema"])
             if "open" not in (tags := operation.get("tags", ())):
                 tokens = _TOKENS if "checkout" in tags else ["adminToken"]
                 operation["security"] = [*({name: []} for name in tokens), {}]

@@ -1,6 +1,7 @@
 """Bugs to plant, each of another kind, to show that the simulation can fail."""
 
 from collections.abc import Callable
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import NamedTuple
 from unittest.mock import patch
@@ -12,6 +13,7 @@ import pyarrow.compute as pc
 from streamfraud.engine.engine import Engine
 from streamfraud.ledger.ledger import Ledger
 from streamfraud.primitives.durations import NEVER
+from streamfraud.runtime.replication.link import LinkError
 from streamfraud_connectors.kafka.fleet.shards import Shards
 from tests.harness.simulation.scenario import BACKTEST, Scenario
 
@@ -48,6 +50,15 @@ def _hidden_under_nulls(values, gone, blank):
 
 def _promote_in_silence(node):
     node._supervisor.promote(node._engine)
+
+
+@contextmanager
+def _copying_without_waiting(primary, journal):
+    with suppress(LinkError):
+        if (feed := primary._feed) and feed.is_awaited:
+            feed.send(journal)
+    yield
+    primary.check()
 
 
 def _goes_live(scenario):
@@ -107,6 +118,12 @@ BUGS = {
     ),
     "a promotion is not journalled": Bug(
         "streamfraud.runtime.node.Node._promote", _promote_in_silence, "never promoted"
+    ),
+    "an answer does not wait for the standby": Bug(
+        "streamfraud.runtime.replication.primary.Primary.copying",
+        _copying_without_waiting,
+        needs=lambda scenario: scenario.events and not _goes_live(scenario),
+        pair=True,
     ),
     "a worker keeps what it failed to commit": Bug(
         "streamfraud_connectors.kafka.fleet.shards.Shards.load",
