@@ -67,7 +67,7 @@ class Follower:
         Admit the step's rows beforehand. The ledger's statuses do not change until `keep`.
         """
         ledger = self._ledger
-        events, positions = self.matcher.match(step)
+        events, positions = self.matcher.match(step, start)
         if not (is_event := events["kind"] != _LINK).any():
             return None
         events, positions = events[is_event], positions[is_event]

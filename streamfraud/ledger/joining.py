@@ -11,7 +11,7 @@ from streamfraud.domain.events import LABEL, UNKNOWN, VOID, Outcomes, Step
 from streamfraud.ledger.ledger import Ledger
 from streamfraud.ledger.numbers import unpacked
 from streamfraud.ledger.outcomes import EVENT, MATURES, PAID, STATE, STATUS_CHANGE, UNPAID, follow
-from streamfraud.ledger.waiting import WAITING, Early, Orphans, patience
+from streamfraud.ledger.waiting import WAITING, Early, Orphans, patience, tells_the_time
 from streamfraud.primitives.compiled import Array
 from streamfraud.primitives.durations import NEVER
 from streamfraud.primitives.keys import KeyIndex
@@ -226,7 +226,7 @@ class Joiner:
             self._orphans.add(unmatched)
             due, position = due[position >= 0], position[position >= 0]
         if len(self._orphans):
-            self._age_orphans(step)
+            self._age_orphans(step, start)
         if self.blind:  # Labels of this step's rows wait until it is known which were declined.
             fresh = position >= self._ledger.rows.stop - len(step.transactions)
             fresh &= due["label"] != VOID
@@ -257,9 +257,9 @@ class Joiner:
             waiting = both[-len(labels) :]
         return waiting
 
-    def _age_orphans(self, step: Step) -> None:
+    def _age_orphans(self, step: Step, start: int) -> None:
         orphans = self._orphans
-        if step.caught_up:  # An orphan ages only once no backlog could still hold its payment.
+        if tells_the_time(step, start):
             orphans.start_waiting(step.watermark)
         self._counts["labels expired"] += orphans.expire(step.watermark - patience(self._settings))
         self._counts["labels evicted"] += orphans.evict(self._settings.limits.waiting_labels)

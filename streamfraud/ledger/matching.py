@@ -10,7 +10,7 @@ from streamfraud.config import Settings
 from streamfraud.domain.events import Step
 from streamfraud.domain.timeline import EVENT, IDS
 from streamfraud.ledger.ledger import Ledger
-from streamfraud.ledger.waiting import Orphans, patience
+from streamfraud.ledger.waiting import Orphans, patience, tells_the_time
 from streamfraud.primitives.compiled import Array
 from streamfraud.primitives.durations import NEVER
 from streamfraud.primitives.records import conformed, joined
@@ -40,10 +40,10 @@ class Matcher:
     def pools(self) -> list[Orphans]:
         return list(self._orphans.values())
 
-    def match(self, step: Step) -> tuple[Array, Array]:
+    def match(self, step: Step, start: int) -> tuple[Array, Array]:
         """Returns the events that now have a row, maybe more than once, and those rows' positions.
 
-        Admit the step's rows beforehand.
+        Admit the step's rows beforehand. `start` is the watermark before the step.
         """
         events = self._pop(step.transactions.key)
         if len(step.events):
@@ -56,7 +56,7 @@ class Matcher:
             positions = rows[rows >= 0]
             events = self._pop(self._link(events, positions, is_direct[rows >= 0]))
         if self.waiting:
-            self._age(step)
+            self._age(step, start)
         events = joined([events, *matched]) if matched else events
         if events[IDS[1]].any():  # A link that found an event's row may have been moved since.
             positions = self._locate(events)[0]
@@ -126,10 +126,10 @@ class Matcher:
         found = [pool.pop(keys) for pool in self._orphans.values() if len(pool) and len(keys)]
         return joined(found) if any(map(len, found)) else _NONE
 
-    def _age(self, step: Step) -> None:
+    def _age(self, step: Step, start: int) -> None:
         oldest = step.watermark - patience(self._settings)
         for name, pool in self._orphans.items():
-            if step.caught_up:  # An event ages only once no backlog could still hold its payment.
+            if tells_the_time(step, start):
                 pool.start_waiting(step.watermark)
             expired = pool.expire(oldest)
             evicted = pool.evict(self._settings.limits.waiting_labels)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from streamfraud.config import Settings
-from streamfraud.domain.events import LABEL
+from streamfraud.domain.events import LABEL, Step
 from streamfraud.ledger.chains import links
 from streamfraud.primitives.compiled import Array
 from streamfraud.primitives.durations import DAY, NEVER
@@ -28,6 +28,15 @@ _SPARE_SLOTS = 1024
 def patience(settings: Settings) -> int:
     """How long a label or an event waits for its payment."""
     return max(settings.labels.maturity, 7 * DAY)
+
+
+def tells_the_time(step: Step, start: int) -> bool:
+    """Whether a wait for a payment may be counted from this step's watermark, which was `start`.
+
+    A backlog could still hold the payment. And event time stands still between payments, so after
+    a quiet week it is a week old: the next payment would end a wait that had only just begun.
+    """
+    return step.caught_up and step.watermark > start
 
 
 class _Pool:

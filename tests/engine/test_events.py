@@ -200,6 +200,14 @@ def test_only_keys_that_have_had_an_event_take_room(shop):
     assert len(shop.engine.scorer.tables["events"]) == 2  # That card, and all traffic.
 
 
+def test_an_early_event_outlasts_the_payment_that_ends_a_quiet_fortnight(shop):
+    shop.step(payment("before"))
+    shop.step(event("late", Kind.AUTHORIZED))
+    shop.step(payment("first", 14 * DAY))
+    shop.step(payment("late", 14 * DAY))
+    assert shop.life("late")["status"] == "authorized"
+
+
 def test_kinds_waiting_events_and_a_payments_timeline_are_bounded(tmp_path):
     shop = Shop(tmp_path, limits={"activity_kinds": 2, "waiting_labels": 100})
     shop.step(payment("a"), *(activity("x", kind, 0) for kind in "cab"))
@@ -208,7 +216,8 @@ def test_kinds_waiting_events_and_a_payments_timeline_are_bounded(tmp_path):
     shop.step(*(event("a", Kind.ISSUER_DECLINED, 0, str(n)) for n in range(MOST_EVENTS)))
     shop.step(event("a", Kind.ISSUER_DECLINED, 0, "more"), event("a", Kind.AUTHORIZED))
     assert len(shop.life("a")["events"]) == MOST_EVENTS + 1
-    shop.step(payment("b", 8 * DAY))
+    shop.step(payment("b", 1))
+    shop.step(payment("c", 8 * DAY))
     counts = shop.engine.take_counts()
     assert (counts["events evicted"], counts["events expired"]) == (50, 100)
     assert counts["activities dropped"] == 1

@@ -76,6 +76,12 @@ def test_a_label_45_days_late_joins_its_row_across_a_restart(rig):
     assert daemon.outcome(1) == FRAUD and daemon.column(CARD_FRAUDS) == [0, 0, 0, 0, 1]
 
 
+def test_an_early_label_outlasts_the_payment_that_ends_a_quiet_fortnight(rig):
+    daemon = rig().send([payment(0)]).run().send([label("late")], "labels").run()
+    daemon.send([payment(1, 14 * DAY)]).run().send([payment("late", 14 * DAY)]).run()
+    assert daemon.outcome("late") == FRAUD
+
+
 def test_labels_early_twice_reversed_void_or_unknown(rig):
     daemon = rig().send([label("early"), label("nobody")], "labels").send([payment(0)]).run()
     ids = ["early", "twice", "reversed", "overtaken", "declined"]
