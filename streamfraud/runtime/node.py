@@ -179,7 +179,7 @@ class Node:
     def command(self, command: Command) -> Answer | None:
         """Puts a change in force and journals it, once however often it is given.
 
-        An erasure takes several calls, and returns None until the last.
+        An erasure or a rule may take several calls, and returns None until the last.
         """
         if command.id in self._store.state.commands:
             return Answer()
@@ -222,6 +222,8 @@ class Node:
         answer, facts = Answer(), dict(command.facts)
         if command.kind == RULE:
             facts = self._controls.save_rule(command, partial(self._expect_in_time, command))
+            if not self._store.standby.has_files(command.id):  # Its record vouches for the file.
+                return None
         if command.kind == LIST:
             self._controls.notice_list(facts["list"])
         if command.kind == ERASURE:
