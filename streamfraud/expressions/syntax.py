@@ -1,7 +1,7 @@
 """Parses an expression into a tree. Operators and special forms all become calls."""
 
 from dataclasses import dataclass, field
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from typing import Any
 
 from lark import Lark, Token, Transformer, UnexpectedInput
@@ -120,6 +120,7 @@ def quoted_text(text: str) -> str:
     return "'" + text.replace("'", "''") + "'"
 
 
+@lru_cache(maxsize=1024)  # A start compiles each rule several times.
 def parse(text: str) -> Expr:
     if len(text) > MOST_CHARACTERS:
         raise ExpressionError(f"it is longer than {MOST_CHARACTERS:,} characters", MOST_CHARACTERS)

@@ -120,15 +120,17 @@ class ReportCounts:
 
         A plain histogram would be too quick, as the newest frauds' slow reports are not in yet.
         """
-        exposure = triangle.exposure * triangle.passed * trusted[:, None]
+        cells, weights = triangle.exposure * triangle.passed, trusted.astype(float)
+        exposure = cells * weights[:, None]
         reports = triangle.reports * (exposure > 0)
         paid = (np.arange(self._kept)[:, None] + np.arange(_LAGS)[::-1]).ravel()
-        by_bucket, rates = np.bincount(paid, reports.ravel()), np.ones(exposure.shape)
+        by_bucket, by_lag = np.bincount(paid, reports.ravel()), reports.sum(axis=0)
+        # A diagonal's cells are about the same payments, so sums over cells are convolutions.
+        payments, rates = np.concatenate([cells[0, :0:-1], cells[:, 0]]), np.ones(len(by_bucket))
         for _ in range(_FITTING_ROUNDS):
-            hazard = reports.sum(axis=0) / (exposure * rates).sum(axis=0).clip(1e-9)
-            expected = np.bincount(paid, (exposure * hazard).ravel())
-            rates = ((by_bucket + _PRIOR_REPORTS) / (expected + _PRIOR_REPORTS))[paid]
-            rates = rates.reshape(exposure.shape)
+            hazard = by_lag / np.correlate(payments * rates, weights)[::-1].clip(1e-9)
+            expected = payments * np.convolve(weights, hazard[::-1])
+            rates = (by_bucket + _PRIOR_REPORTS) / (expected + _PRIOR_REPORTS)
         seen = int(np.flatnonzero(exposure.any(axis=0)).max(initial=-1)) + 1
         if 0 < seen < self._to_maturity:
             # Longer delays are guessed: reports fade from their latest pace to none.

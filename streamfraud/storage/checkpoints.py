@@ -92,7 +92,7 @@ class Checkpoints:
 
     def positions(self) -> list[Position]:
         """Returns the checkpoint's position, and then the one after each record."""
-        saved = self._saved = self._load()
+        saved = self._saved = self._saved or self._load()
         return [Position(**saved["position"]), *(entry.position for entry in self._entries())]
 
     def replay(self, records: int | None = None, adopting: Collection[str] = ()) -> _Replayed:
@@ -269,7 +269,7 @@ class Checkpoints:
         self.state.epoch, older = self._writers_epoch(), self._path("npz")
         cut = Cut(deepcopy(position), deepcopy(self.state), engine.scorer.state(copy), older)
         self._base, self._records, self._journal = self._newest() + 1, 0, None
-        self._features = []
+        self._features, self._saved = [], None
         return cut
 
     def start_checkpoint(

@@ -12,6 +12,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from fnmatch import fnmatch
+from functools import lru_cache
 from pathlib import Path
 from typing import IO
 
@@ -36,6 +37,7 @@ Digests = dict[str, str]  # Each file's SHA-256, by its path within the workspac
 _Stamp = tuple[int, int, int]
 
 
+@lru_cache(maxsize=2**14)  # A primary asks about each file several times a second.
 def is_copied(name: str) -> bool:
     """Returns whether a copy of a workspace has the file at this relative path.
 
@@ -77,11 +79,11 @@ class WorkspaceFiles:
 
     def names(self) -> list[str]:
         found = []
-        for entry in self.path.iterdir():
-            if is_copied(entry.name):
-                inner = [path.name for path in entry.iterdir()] if entry.is_dir() else None
+        with os.scandir(self.path) as entries:
+            for entry in (entry for entry in entries if is_copied(entry.name)):
+                inner = os.listdir(entry) if entry.is_dir() else None  # noqa: PTH208  For speed.
                 found += [entry.name] if inner is None else [f"{entry.name}/{n}" for n in inner]
-        return sorted(name for name in found if name in self._known or is_copied(name))
+        return sorted(filter(is_copied, found))
 
     def digests(self, journal: bool = True) -> Digests:
         """Returns the digests of a copy, which no daemon writes. A damaged file has its own."""
@@ -156,7 +158,7 @@ class WorkspaceFiles:
             return io.BytesIO(database.serialize() if path.stat().st_size else b"")
 
     def _stamp(self, name: str) -> _Stamp:
-        found = (self.path / name).stat()
+        found = os.stat(f"{self.path}/{name}")  # noqa: PTH116  A Path costs as much again.
         return found.st_ino, found.st_size, found.st_mtime_ns
 
     def _recalled(self, name: str, stamp: _Stamp) -> str:
