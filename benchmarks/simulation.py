@@ -1,5 +1,6 @@
 """python -m benchmarks.simulation: seeded faults against the real daemon and fleet, in memory."""
 
+import time
 from collections import Counter
 from functools import partial
 from multiprocessing import get_context
@@ -12,25 +13,38 @@ from tests.harness.simulation.scenario import Scenario
 from tests.harness.simulation.trial import Result, simulate
 
 
-def search(first: int, wanted: int, pair: bool) -> list[Result]:
-    faults, runs, failed = Counter[tuple[str, bool]](), Counter[bool](), []
-    with get_context("spawn").Pool(maxtasksperchild=100) as pool:
-        for result in pool.imap(partial(simulate, pair=pair), range(first, first + wanted)):
+def timed(seed: int, pair: bool, seconds: int) -> tuple[Result, float]:
+    began_s = time.process_time()
+    (result := simulate(seed, pair, seconds)).events = []
+    return result, time.process_time() - began_s
+
+
+def search(first: int, wanted: int, pair: bool, seconds: int, jobs: int | None) -> int:
+    """Runs one seed after another until so many faults have struck. Returns how many failed."""
+    faults, runs = Counter[tuple[str, bool]](), Counter[bool]()
+    failed, answers, spent_s = 0, 0, 0.0
+    work = partial(timed, pair=pair, seconds=seconds)
+    with get_context("spawn").Pool(jobs, maxtasksperchild=30) as pool:
+        for result, took_s in pool.imap(work, range(first, first + wanted)):
             fleet = Scenario.of(result.seed, pair).fleet
             faults.update({(kind, fleet): n for kind, n in result.faults.items()})
             runs[fleet] += 1
+            answers, spent_s = answers + result.answers, spent_s + took_s
             if result.failure:
-                failed.append(result)
+                failed += 1
                 print(result, flush=True)
             if faults.total() >= wanted:
                 break
+    sites = {"Pair": False} if pair else {"Daemon": False, "Fleet": True}
     kinds = sorted({kind for kind, _ in faults})
-    lines = [[kind, faults[kind, False], faults[kind, True]] for kind in kinds]
-    title = f"{faults.total():,} faults in {runs.total()} runs, of which {len(failed)} failed"
+    lines = [[kind, *(faults[kind, fleet] for fleet in sites.values())] for kind in kinds]
     print_table(
-        title,
-        ["Fault", "Pair" if pair else "Daemon", "Fleet"],
-        [*lines, ["Runs", runs[False], runs[True]]],
+        f"{faults.total():,} faults in {runs.total()} runs, of which {failed} failed",
+        ["Fault", *sites],
+        [*lines, ["Runs", *(runs[fleet] for fleet in sites.values())]],
+    )
+    print(
+        f"{answers:,} HTTP answers were checked, in {spent_s / 60:.1f} minutes of processor time."
     )
     return failed
 
@@ -53,16 +67,19 @@ def main(
     seed: int | None = None,
     bugs: bool = False,
     pair: bool = False,
+    seconds: int = 200,
+    jobs: int | None = None,
 ) -> None:
     """With --seed, repeat that run and print all that happens in it.
 
-    With --pair, each site is a primary and its standby.
+    With --pair, each site is a primary and its standby. Faults strike a run for --seconds of
+    its own clock. --jobs runs go on at once, by default one for each core.
     """
     if seed is not None:
-        result = simulate(seed, pair)
+        result = simulate(seed, pair, seconds)
         print(*result.events, result.failure or "It passed.", sep="\n")
         raise typer.Exit(bool(result.failure))
-    raise typer.Exit(not plant() if bugs else bool(search(first, faults, pair)))
+    raise typer.Exit(not plant() if bugs else bool(search(first, faults, pair, seconds, jobs)))
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ bytes by a sync of the file, and a name by a sync of its folder.
 
 import errno
 import os
+from contextlib import suppress
 from pathlib import Path
 from tempfile import mkdtemp
 
@@ -15,10 +16,11 @@ from streamfraud import host
 from streamfraud.storage.journal import whole_records
 
 CRASH, POWER_CUT, FULL = "crash at a write", "power cut", "full disk"
+SLOW = "slow sync"
 
 
 class _File:
-    synced = b""
+    synced, begun = b"", 0.0
 
 
 class OfProcess:
@@ -35,14 +37,15 @@ class Disk:
     """`on_power_cut` is called once the files are as the cut left them."""
 
     def __init__(self, world, root):
-        self.root, self.full_until_s, self.on_power_cut = root, -1.0, lambda: None
+        self.root, self.full_until_s, self.on_power_cut = root, -1.0, lambda _: None
         self._world, self.journalled, self.on_cut = world, {}, lambda: None
+        self._by_inode, self.renamings = {}, 0
         root.mkdir(exist_ok=True)
         self._settle()
 
     def sync(self, descriptor):
-        inode = os.fstat(descriptor).st_ino
-        path = next((p for p in self._paths() if p.stat().st_ino == inode), None)
+        """It covers what was written before the call, however long it takes."""
+        path = self._path_of(os.fstat(descriptor).st_ino)
         if path is None or path.is_dir():
             self._hazard()
             if path:
@@ -50,13 +53,17 @@ class Disk:
             return
         file = self._files.setdefault(path, _File())
         self._hazard(path)
-        if path.exists():
-            file.synced = path.read_bytes()
+        began = self._world.now_s
+        written = path.read_bytes() if path.exists() else file.synced
+        self._take_time()
+        if file.begun <= began:  # Else a later sync has overtaken this one.
+            file.synced, file.begun = written, began
         self._hazard()
 
     def replace(self, source, target):
         self._hazard()
         source.replace(target)
+        self.renamings += 1
         file = self._files[Path(target)] = self._files.pop(Path(source), None) or _File()
         if source.parent != target.parent:  # No file system loses a file between two folders.
             self._names.get(source.parent, {}).pop(source, None)
@@ -79,9 +86,12 @@ class Disk:
             self._keep_records(path)
         return [self.journalled[sequence] for sequence in sorted(self.journalled)]
 
-    def cut_power(self):
-        self._world.fault(POWER_CUT)
-        for process in self._world.users_of(self):
+    def cut_power(self, is_counted=True):
+        users = self._world.users_of(self)
+        daemons = [user for user in users if hasattr(user, "wiring") and not user.dead]
+        if daemons and is_counted:
+            self._world.fault(POWER_CUT, daemons[0])
+        for process in users:
             process.dead = True
         self.on_cut()
         self._world.afterwards.append(self._come_back)
@@ -89,6 +99,33 @@ class Disk:
     def wipe(self, folder):
         self._lose(folder)
         self._settle()
+
+    def _path_of(self, inode):
+        with suppress(KeyError, FileNotFoundError):
+            if (path := self._by_inode[inode]).stat().st_ino == inode:
+                return path
+        for folder in (self.root, *self._folders(self.root)):
+            with os.scandir(folder) as entries:
+                found = next((entry.path for entry in entries if entry.inode() == inode), None)
+            if found:
+                self._by_inode[inode] = Path(found)
+                return self._by_inode[inode]
+        return self.root if self.root.stat().st_ino == inode else None
+
+    def _folders(self, folder):
+        with os.scandir(folder) as entries:
+            inner = [entry.path for entry in entries if entry.is_dir()]
+        for path in inner:
+            yield path
+            yield from self._folders(path)
+
+    def _take_time(self):
+        """Other threads run during a sync. A checkpoint's thread gives way in `_hazard`."""
+        world = self._world
+        if world.process is not world.outside and not getattr(getcurrent(), "gives_way", False):
+            if is_slow := world.sprung("sync"):
+                world.fault(SLOW)
+            world.sleep(world.rng.choice([0.02, 0.05, 0.1, 0.1, 0.6]) if is_slow else 0.001)
 
     def _keep_records(self, path):
         if path.suffix == ".log" and path.exists():
@@ -100,7 +137,7 @@ class Disk:
         world = self._world
         if world.process and getattr(getcurrent(), "gives_way", False):
             getcurrent().parent.switch()
-        trap = world.sprung("disk")
+        trap = world.sprung("disk") or world.sprung(self)
         if trap == FULL:
             world.fault(FULL)
             self.full_until_s = world.now_s + world.rng.uniform(0.1, 3)
@@ -110,7 +147,7 @@ class Disk:
             with writing.open("r+b") as file:
                 file.truncate(world.rng.randint(min(len(self._files[writing].synced), size), size))
         if trap == CRASH:
-            world.fault(CRASH)
+            world.fault(CRASH, world.process)
             world.process.dead = True
         elif trap == POWER_CUT:
             self.cut_power()
@@ -134,7 +171,7 @@ class Disk:
             if not path.exists():
                 path.mkdir() if data is None else path.write_bytes(data)
         self._settle()
-        self.on_power_cut()
+        self.on_power_cut(self)
 
     def _lose(self, path):
         """A workspace knows itself by its inodes, so it must not be chance which are used again."""
@@ -171,6 +208,7 @@ class Disk:
 
     def _settle(self):
         self._files, paths = {}, list(self._paths())
+        self.renamings += 1
         self._names = {path: self._listing(path) for path in paths if path.is_dir()}
         for path, file in self._files.items():
             file.synced = path.read_bytes()

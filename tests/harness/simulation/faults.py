@@ -26,8 +26,6 @@ _WORKERS_TRAPS = [
 class Faults:
     """`expired` has the places of the records that retention took before they were committed."""
 
-    pace = 1
-
     def __init__(self, site):
         self._site, self._world, self._broker, self._rng = (
             site,
@@ -43,7 +41,7 @@ class Faults:
         site.on_start = self._aftershock
 
     def strike(self):
-        per_second = self._rng.choice([1, 2, 3]) * (0.7 if self._site.fleet else self.pace)
+        per_second = self._rng.choice([1, 2, 3]) * (0.7 if self._site.fleet else 1)
         while not self.over:
             if not self._held:
                 self._rng.choice(self._kinds)()
@@ -64,7 +62,7 @@ class Faults:
         yield
         self._held = False
 
-    def _aftershock(self):
+    def _aftershock(self, _):
         """A recovery is short, and chance alone would seldom hit it."""
         if not (self.over or self._held) and self._rng.random() < 0.3:
             self._set_trap(*self._rng.choice(_TRAPS[:5]))
@@ -75,9 +73,9 @@ class Faults:
     def _victim(self):
         return self._rng.choice(list(self._site.processes.values()))
 
-    def _kill(self):
-        if not (victim := self._victim()).dead:
-            self._world.fault("kill")
+    def _kill(self, victim=None):
+        if not (victim := victim or self._victim()).dead:
+            self._world.fault("kill", victim)
             victim.dead = True
 
     def _restart(self):
@@ -105,7 +103,7 @@ class Faults:
     def _retain(self):
         """Retention and compaction take all that they may."""
         broker, own, needed = self._broker, self._site.own, {}
-        self._world.fault("retention")
+        before = self._count_records()
         if self._site.fleet:
             for name in broker.names(own.champion, *map(own.state, own.stages)):
                 broker.log(name).compact()
@@ -116,6 +114,11 @@ class Faults:
         marks = broker.groups[GROUP].marks | broker.groups[own.learner_group].marks
         for name, mark in marks.items():
             broker.log(name).expire(needed.get(name, mark.offset))
+        if self._count_records() < before:
+            self._world.fault("retention")
+
+    def _count_records(self):
+        return sum(len(log.records) for logs in self._broker.topics.values() for log in logs)
 
     def _expire_unread(self):
         name = self._rng.choice(self._broker.names("transactions"))

@@ -1,19 +1,40 @@
 """TCP between simulated hosts. A partition delays all that is sent until it has healed."""
 
-from collections import deque
-
-_POLL_S = 0.02
+from collections import defaultdict, deque
 
 
 class Network:
+    """A partition counts as a fault once it holds up a message or a connection."""
+
     def __init__(self, world):
-        self.world, self.cut_until_s, self.doors, self.sockets = world, -1.0, {}, []
+        self.world, self.doors, self.sockets = world, {}, []
+        self._cut_until_s, self._unmet = defaultdict(float), None  # By the name of the sender.
+
+    def cut(self, kind, senders, seconds):
+        """Holds up what these hosts send. One that only prolongs a partition is not counted."""
+        if not self.is_cut():
+            self._unmet = kind
+        for name in senders:
+            self._cut_until_s[name] = max(self._cut_until_s[name], self.world.now_s + seconds)
+
+    def is_cut(self):
+        return any(until_s > self.world.now_s for until_s in self._cut_until_s.values())
+
+    def passes_at_s(self, *senders):
+        """When something passes that these hosts send now."""
+        until_s = max(self._cut_until_s[name] for name in senders)
+        if until_s > self.world.now_s and self._unmet:
+            self.world.fault(self._unmet)
+            self._unmet = None
+        return max(until_s, self.world.now_s)
 
     def reset(self):
-        """Breaks every connection, as a firewall that loses its state does."""
-        for socket in self.sockets:
+        """Breaks every connection, as a firewall can. Returns whether any was open."""
+        sockets, self.sockets = self.sockets, []
+        for socket in sockets:
             socket.is_reset = True
-        self.sockets = []
+            socket.bell.ring()
+        return any(not (socket.is_over or socket.peer.is_over) for socket in sockets)
 
     def vanish(self, disk):
         """A host loses power, so what it had not yet sent is lost, and it closes nothing."""
@@ -31,30 +52,33 @@ class Interface:
         self._network, self._world, self._name = network, network.world, name
 
     def connect(self, address, patience_s):
-        network, world = self._network, self._world
+        network, world, names = self._network, self._world, (self._name, address[0])
         world.sleep(0.001)
-        if not world.until(lambda: world.now_s > network.cut_until_s, patience_s):
+        if not world.until(lambda: network.passes_at_s(*names) <= world.now_s, patience_s):
             raise TimeoutError("timed out")
         door = network.doors.get(address)
-        if not door or door.is_closed or door.process.dead:
+        if not door or door.is_over:
             raise ConnectionRefusedError("connection refused")
-        ours, theirs = _Socket(network, world.process), _Socket(network, door.process)
+        ours = _Socket(network, world.process, self._name)
+        theirs = _Socket(network, door.process, door.name)
         ours.peer, theirs.peer = theirs, ours
         network.sockets = [*(s for s in network.sockets if not s.is_over), ours, theirs]
         door.inbox.append((theirs, (self._name, 0)))
+        door.bell.ring()
         return ours
 
     def listen(self, address):
-        door = self._network.doors[address] = _Socket(self._network, self._world.process)
-        door.getsockname = lambda: address
+        door = _Socket(self._network, self._world.process, self._name)
+        door.getsockname, self._network.doors[address] = lambda: address, door
         return door
 
 
 class _Socket:
-    def __init__(self, network, process):
-        self._network, self._world, self.process = network, network.world, process
+    def __init__(self, network, process, name):
+        self._network, self._world, self.process, self.name = network, network.world, process, name
         self.inbox, self.peer, self._patience_s = deque(), None, 0.1
         self.is_closed = self.is_reset = self.has_vanished = False
+        self.bell = network.world.bell()
 
     @property
     def is_over(self):
@@ -68,6 +92,9 @@ class _Socket:
 
     def close(self):
         self.is_closed = True
+        self.bell.ring()
+        if self.peer:
+            self.peer.bell.ring()
 
     def accept(self):
         self._await(lambda: self.inbox)
@@ -75,8 +102,9 @@ class _Socket:
 
     def send(self, data):
         self._await(lambda: True)
-        arrival_s = max(self._world.now_s, self._network.cut_until_s)
-        self.peer.inbox.append((arrival_s + self._world.rng.uniform(0, 0.004), bytes(data)))
+        arrival_s = self._network.passes_at_s(self.name) + self._world.rng.uniform(0, 0.004)
+        self.peer.inbox.append((arrival_s, bytes(data)))
+        self.peer.bell.ring(arrival_s)
         return len(data)
 
     def recv(self, _):
@@ -85,19 +113,18 @@ class _Socket:
         def has_news():
             if self.inbox:
                 return self.inbox[0][0] <= world.now_s
-            return (
-                peer.is_over and not peer.has_vanished and world.now_s > self._network.cut_until_s
-            )
+            is_closing = peer.is_over and not peer.has_vanished
+            return is_closing and self._network.passes_at_s(peer.name) <= world.now_s
 
         world.sleep(0.004)
-        self._await(has_news)
+        self._await(has_news, self.inbox[0][0] if self.inbox else None)
         return self.inbox.popleft()[1] if self.inbox else b""
 
-    def _await(self, holds):
+    def _await(self, holds, due_s=None):
         def is_decided():
             return self.is_closed or self.is_reset or holds()
 
-        if self._world.process and not self._world.until(is_decided, self._patience_s, _POLL_S):
+        if self._world.process and not self.bell.until(is_decided, self._patience_s, due_s):
             raise TimeoutError("timed out")
         if self.is_closed or self.is_reset:
             raise ConnectionResetError("connection reset")

@@ -29,7 +29,9 @@ class Operator:
         self._erasures = []  # All that had been erased, after each erasure.
         self.tried, self.done = Counter(), Counter()
         self.analyst = Analyst(site, shoppers, traffic, self._insist)
-        site.disk.on_power_cut = self.look_for_traces
+        self._is_settled = True  # A power cut could bring back only what was erased since the last.
+        for disk in site.disks:
+            disk.on_power_cut = self._after_power_cut
 
     def work(self):
         site, world = self._site, self._world
@@ -48,6 +50,11 @@ class Operator:
         if found := self._signs and traces(workspace, self._signs):
             left = [sign for sign in self._signs if traces(workspace, [sign])]
             raise AssertionError(f"what was erased is in {sorted(found)}: {left[:5]}")
+
+    def _after_power_cut(self, disk):
+        if disk is self._site.disk and not self._is_settled:
+            self._is_settled = True
+            self.look_for_traces()
 
     def _insist(self, name, work):
         def works():
@@ -121,6 +128,7 @@ class Operator:
                 [id for id in ids if id not in unread], **{} if site.fleet else {"card": card}
             )
             self._signs = list(dict.fromkeys([*self._signs, *map(trace_of, ids), *self._details()]))
+            self._is_settled = False
             self.look_for_traces()
 
     def _details(self):

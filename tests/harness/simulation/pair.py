@@ -1,28 +1,26 @@
-"""A primary and its standby on two hosts, their faults, and the operator who keeps them running."""
+"""A primary and its standby on two hosts, and the operator who keeps them running."""
 
 from dataclasses import dataclass
 from functools import partial
 
 from streamfraud.cli.run import Start
 from streamfraud.runtime.replication.promotion import promote
-from streamfraud.storage.manifest import has_manifest
 from streamfraud.storage.pair import Place
 from streamfraud.storage.snapshots import WorkspaceFiles
 from tests.harness.simulation.disk import Disk
-from tests.harness.simulation.faults import Faults
 from tests.harness.simulation.network import Interface, Network
-from tests.harness.simulation.site import Site
+from tests.harness.simulation.site import IN_USE, Site
 
 _PORT = 8091
 _STRANGER = "last run by another workspace"
-_ENDINGS = ("has been promoted", "Fenced", _STRANGER, "was promoted no earlier")
+_ENDINGS = ("has been promoted", "Fenced", _STRANGER, "was promoted no earlier", IN_USE)
 _REFUSALS = (
     "a standby's copy",
     "--force",
     "not a standby's",
     "did not answer",
     "no copy",
-    "in use",
+    IN_USE,
 )
 
 
@@ -33,6 +31,7 @@ class Host:
     process: object = None
     down_until_s: float = -1.0
     follows: bool = False
+    _read: tuple = (None, None)
 
     @property
     def workspace(self):
@@ -40,7 +39,9 @@ class Host:
 
     @property
     def place(self):
-        return Place.of(self.workspace)
+        if self._read[0] != self.disk.renamings:
+            self._read = self.disk.renamings, Place.of(self.workspace)
+        return self._read[1]
 
     @property
     def status(self):
@@ -59,6 +60,8 @@ class PairSite(Site):
         self.hosts = [Host(name, Disk(world, folder / name)) for name in "ab"]
         self.network, self._current = Network(world), self.hosts[0]
         self._hindered_until_s = None
+        # Most pairs have the shortest timeouts, so that more happens in a second.
+        self._patience = world.rng.choice([{}, *[{"timeout": "500ms", "failover_after": "1s"}] * 7])
         super().__init__(world, broker, folder, scenario)
         world.freeze = partial(self._freeze, world.freeze)
         for host in self.hosts:
@@ -76,13 +79,14 @@ class PairSite(Site):
         return self.hosts[host is self.hosts[0]]
 
     disk = property(lambda self: self.current.disk, lambda *_: None)
-    zombies = property(lambda self: [self.other_than(self.current).process], lambda *_: None)
+    disks = property(lambda self: [host.disk for host in self.hosts])
+    standby = property(lambda self: self.other_than(self.current))
+    zombies = property(lambda self: [self.standby.process], lambda *_: None)
     keeper = property(lambda self: self.current.process)
 
     def configure(self):
-        self._keys["replication"] = {"port": _PORT}
         for host in self.hosts:
-            self._keys["replication"]["host"] = host.name
+            self._keys["replication"] = self._patience | {"host": host.name, "port": _PORT}
             self.write_config(host.disk)
 
     def open(self):
@@ -112,7 +116,7 @@ class PairSite(Site):
             return {n: d for n, d in digests.items() if not n.startswith(("checkp", "ledger"))}
 
         def is_settled():
-            status = self.other_than(self.current).status
+            status = self.standby.status
             if self.disk is not disk or not status or status.behind:
                 return True
             return small_files(self.hosts[0]) == small_files(self.hosts[1])
@@ -139,7 +143,7 @@ class PairSite(Site):
         machine = {"network": Interface(self.network, host.name)}
         host.process = self.launch(host.name, "single", host.disk, False, take_over, start, machine)
         self.processes[host.name] = host.process
-        self.on_start()
+        self.on_start(host.process)
 
     def _supervise(self, host):
         """Starts a node again, and does what the runbook says if it will not start."""
@@ -147,7 +151,7 @@ class PairSite(Site):
         while True:
             world.until(lambda: host.process.dead)
             self._judge(ended := host.process)
-            world.sleep(0.3)
+            world.sleep(0.1)
             world.until(lambda: world.now_s > host.down_until_s)
             take_over = False
             if _STRANGER in str(ended.error) and self.current is host:
@@ -162,9 +166,9 @@ class PairSite(Site):
         world, leaderless_s = self.world, 0
         while True:
             world.sleep(0.1)
-            standby = self.other_than(self.current)
+            standby = self.standby
             is_over = world.now_s > (self._hindered_until_s or 0)
-            if is_over and (not (status := standby.status) or status.behind):
+            if is_over and (not (status := standby.status) or status.behind or self.is_in_sync()):
                 self._hindered_until_s = None
             leaderless_s = (leaderless_s + 0.1) * (self.current.place.role == "deposed")
             if leaderless_s > 10:  # The standby told the primary, and died before it stored that.
@@ -179,67 +183,3 @@ class PairSite(Site):
     def _judge(self, process, *excuses):
         excuses += _ENDINGS if process.name in ("a", "b") else _REFUSALS
         super()._judge(process, *excuses)
-
-
-class PairFaults(Faults):
-    """The faults of one daemon, at a pace that lets a standby catch up, and those of two hosts."""
-
-    pace = 0.3
-
-    def __init__(self, site):
-        super().__init__(site)
-        kinds = [self._partition, self._isolate, self._reset, self._freeze, self._lose_host]
-        kinds += [self._lose_host, self._switch_over, self._lose_disk]
-        self._kinds = [kind for kind in self._kinds if kind != self._expire_unread]
-        self._kinds += [kind for kind in kinds * 2 if self._rng.random() < 0.8]
-
-    def _cut_power(self):
-        self._rng.choice(self._site.hosts).disk.cut_power()
-
-    def _cut(self, kind):
-        self._world.fault(kind)
-        self._site.hinder(seconds := self._rng.uniform(0.3, 8))
-        network, until_s = self._site.network, self._world.now_s + seconds
-        network.cut_until_s = max(network.cut_until_s, until_s)
-        return until_s
-
-    def _partition(self):
-        self._cut("partition between the nodes")
-
-    def _isolate(self):
-        host = self._rng.choice([self._site.current, *self._site.hosts])
-        self._broker.away_from[host.disk] = self._cut("node cut off from Kafka and its peer")
-
-    def _reset(self):
-        self._world.fault("connections reset")
-        self._site.hinder(0.5)
-        self._site.network.reset()
-
-    def _freeze(self):
-        if not ((victim := self._victim()).dead or victim.paused):
-            self._world.fault("node frozen")
-            self._world.freeze(victim, self._rng.uniform(0.3, 5))
-
-    def _lose_host(self):
-        host = self._site.current
-        host.down_until_s = self._world.now_s + self._rng.uniform(2, 8)
-        if self._rng.random() < 0.5:
-            host.disk.cut_power()
-        elif not host.process.dead:
-            self._world.fault("kill")
-            host.process.dead = True
-
-    def _switch_over(self):
-        """An operator promotes the standby of a primary that runs and can be reached."""
-        site = self._site
-        if site.is_in_sync() and self._world.now_s > site.network.cut_until_s:
-            self._world.fault("promoted by hand")
-            site.promote(site.other_than(site.current))
-
-    def _lose_disk(self):
-        site = self._site
-        standby = site.other_than(site.current)
-        if site.is_in_sync() and has_manifest(standby.workspace):
-            self._world.fault("standby's disk lost")
-            standby.disk.cut_power()
-            self._world.afterwards.append(partial(standby.disk.wipe, standby.workspace))

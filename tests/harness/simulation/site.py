@@ -22,6 +22,7 @@ from tests.harness.simulation.threads import Event, Server, Trainer
 
 GROUP = "streamfraud"
 _GAP = "records were lost unread"
+IN_USE = "is in use by another"  # A command has the workspace while no daemon runs.
 
 
 class Site:
@@ -32,7 +33,7 @@ class Site:
         self.scenario, self.fleet = scenario, (fleet := scenario.fleet)
         self.disk, rng = Disk(world, folder / "0"), world.rng
         self.limits, self.entity, self.gaps, self.processes, self.wanted = [400], None, 0, {}, set()
-        self.zombies, self.on_start = [], lambda: None
+        self.zombies, self.on_start = [], lambda _: None
         self._keys = {
             "kafka": {"timeout": "3s", "batch_records": rng.choice([5, 20, 200])},
             "workspace": {"checkpoint_batches": rng.choice([2, 10, 50])},
@@ -86,6 +87,10 @@ class Site:
         return self.disk.root / "workspace"
 
     @property
+    def disks(self):
+        return [self.disk]
+
+    @property
     def keeper(self):
         """The process that has the workspace."""
         return self.processes["learner" if self.fleet else "single"]
@@ -119,11 +124,11 @@ class Site:
             while name in self.wanted:
                 process = self.processes[name]
                 self.world.until(lambda process=process: process.dead or process.replaced)
-                self._judge(process, _GAP)
+                self._judge(process, _GAP, IN_USE)
                 self.gaps += (met := _GAP in str(process.error))
                 is_unfinished = "ready" not in process.logged  # The operator repeats its flags.
                 accept_gap = met or (accept_gap and is_unfinished)
-                self.world.sleep(0.3)
+                self.world.sleep(0.2)
                 if name in self.wanted and self.processes[name] is process:
                     self._start(name, accept_gap, process.take_over and is_unfinished)
             del self.processes[name]
@@ -177,7 +182,7 @@ class Site:
 
     def _start(self, name, accept_gap, take_over=False):
         self.processes[name] = self.launch(name, name.split()[0], self.disk, accept_gap, take_over)
-        self.on_start()
+        self.on_start(self.processes[name])
 
     def launch(self, name, role, disk, accept_gap, take_over, start=None, parts=None):
         """Starts a daemon. `parts` are more of its `Machine`. Its `wiring` is its own `Process`."""

@@ -15,10 +15,11 @@ TOKEN = "the-admin-token"
 
 class Event:
     def __init__(self, world):
-        self._world, self._set = world, False
+        self._bell, self._set = world.bell(), False
 
     def set(self):
         self._set = True
+        self._bell.ring()
 
     def clear(self):
         self._set = False
@@ -27,27 +28,27 @@ class Event:
         return self._set
 
     def wait(self, seconds):
-        if not self._set:
-            self._world.sleep(seconds)
-        return self._set
+        return self._bell.until(self.is_set, seconds)
 
 
 class Lock:
     """A lock that its holder may take again, and may keep while it waits for something else."""
 
     def __init__(self, world):
-        self._world, self._holder, self._depth = world, None, 0
+        self._holder, self._depth, self._bell = None, 0, world.bell()
 
     def acquire(self, blocking=True, timeout=-1):
         patience_s = 0 if not blocking else float("inf") if timeout < 0 else timeout
-        if not self._world.until(lambda: self._holder in (None, getcurrent()), patience_s, 0.005):
+        if not self._bell.until(lambda: self._holder in (None, getcurrent()), patience_s):
             return False
         self._holder, self._depth = getcurrent(), self._depth + 1
         return True
 
     def release(self, *_):
         self._depth -= 1
-        self._holder = self._holder if self._depth else None
+        if not self._depth:
+            self._holder = None
+            self._bell.ring()
 
     __enter__, __exit__ = acquire, release
 
@@ -189,7 +190,7 @@ class Future(Event):
         self.set()
 
     def __await__(self):
-        self._world.until(self.is_set, every_s=0.02)
+        self.wait(float("inf"))
         yield from ()
 
 

@@ -10,6 +10,7 @@ from tests.harness.simulation.shoppers import LABELS_WITHIN_S, trace_of
 
 _STEP_S = 1000  # For each payment. A label waits 7 days for its own, and a run takes about 4.
 _MOST_IN_A_REQUEST = 50
+ANSWER_LOST = "answer lost on its way"
 
 
 class Traffic:
@@ -39,12 +40,13 @@ class Traffic:
         return sorted(rows, key=lambda row: row["time"]), shoppers.due_labels()
 
     def flow(self, seconds, count):
-        """Payments in bursts, over about so long, until there are so many."""
+        """Sends so many payments in bursts, over about so long, and single ones between them."""
         shoppers, rng = self._shoppers, self._rng
-        pace_s = seconds / (count - len(shoppers.sent)) / 1.5
+        pace_s, left = seconds / count / 1.5, count
         self._end_the_quiet()
-        while len(shoppers.sent) < count:
-            self._world.sleep((size := rng.randint(1, 8)) * pace_s)
+        while left > 0:
+            left -= (size := rng.randint(1, 8))
+            self._pay_singly(size * pace_s)
             if self._site.scenario.gaps and rng.random() < 0.06:
                 self._fall_quiet()
                 self._end_the_quiet()
@@ -86,6 +88,14 @@ class Traffic:
             ends = {n: site.broker.log(n).end for n in site.broker.names(*site.broker.topics)}
             is_calm &= until(lambda ends=ends: site.is_read(ends))
         return is_calm
+
+    def _pay_singly(self, seconds):
+        """A checkout's customers pay one by one, so that most faults find an answer under way."""
+        until_s = self._world.now_s + 1.5 * seconds
+        while self._world.now_s < until_s:
+            if not self._site.fleet and len(self.requests) < 3:
+                self._ask([self._shoppers.shop()])
+            self._world.sleep(self._rng.expovariate(4))
 
     def _fall_quiet(self):
         """Before a gap of days all is read, since a label would not wait so long for its row."""
@@ -162,7 +172,9 @@ class Traffic:
             return
         is_reuse = request and request[1] == "/v1/decisions" and not self._is_as_made(request[2][0])
         assert status == (409 if is_reuse else 200), f"{request} got {status}: {answer}"
-        if request in self.requests:
+        if request and self._world.sprung("answer"):  # The caller will ask again.
+            self._world.fault(ANSWER_LOST)
+        elif request in self.requests:
             self.requests.remove(request)
         if is_reuse:
             return

@@ -14,48 +14,59 @@ from tests.harness.simulation.broker import Broker
 from tests.harness.simulation.faults import Faults
 from tests.harness.simulation.following import Following, check_journal
 from tests.harness.simulation.operations import Operator
-from tests.harness.simulation.pair import PairFaults, PairSite
+from tests.harness.simulation.pair import PairSite
 from tests.harness.simulation.scenario import BACKTEST, Scenario
 from tests.harness.simulation.shoppers import TERMINALS, Shoppers
 from tests.harness.simulation.site import Site
+from tests.harness.simulation.storm import Storm
 from tests.harness.simulation.threads import TOKEN
 from tests.harness.simulation.traffic import Traffic
 from tests.harness.simulation.wiring import wired
 from tests.harness.simulation.world import World
 
-_SECONDS, _PAYMENTS, _BACKTESTED, _RECOVERY_S = 60, 300, 100, 300
+_PAYMENTS, _BACKTESTED, _RECOVERY_S = 150, 100, 300
+_MEMORY = "/dev/shm" if Path("/dev/shm").is_dir() else None  # SQLite's syncs are real.
+SECONDS = 30
 _TRAINED = {"model passed", "model rejected", "training skipped"}
 
 
 @dataclass
 class Result:
+    """`answers` counts the payments that were answered over HTTP within the guarantee."""
+
     seed: int
+    pair: bool
+    seconds: int
     faults: Counter
+    answers: int
     events: list
     failure: str
-    pair: bool
 
     def __str__(self):
-        flags = f"--seed {self.seed}{' --pair' * self.pair}"
+        flags = f"--seed {self.seed} --seconds {self.seconds}{' --pair' * self.pair}"
         return f"{self.failure}To repeat it: python -m benchmarks.simulation {flags}"
 
 
-def simulate(seed, pair=False):
-    world, failure = World(seed), ""
-    broker = Broker(world)
-    with TemporaryDirectory() as folder, wired(world, broker, STREAMFRAUD_ADMIN_TOKEN=TOKEN):
+def simulate(seed, pair=False, seconds=SECONDS):
+    """Runs a site through so many seconds of faults, by the simulation's clock."""
+    world, answers, failure = World(seed), 0, ""
+    broker, kind = Broker(world), PairSite if pair else Site
+    with (
+        TemporaryDirectory(dir=_MEMORY) as folder,
+        wired(world, broker, STREAMFRAUD_ADMIN_TOKEN=TOKEN),
+    ):
         try:
-            _run((PairSite if pair else Site)(world, broker, Path(folder), Scenario.of(seed, pair)))
+            answers = _run(kind(world, broker, Path(folder), Scenario.of(seed, pair)), seconds)
         except Exception:
             failure = format_exc()
         events = [event.replace(folder, "") for event in world.events]
-    return Result(seed, world.faults, events, failure, pair)
+    return Result(seed, pair, seconds, world.faults, answers, events, failure)
 
 
-def _run(site):
+def _run(site, seconds):
     world, shoppers = site.world, Shoppers(site.world, site.scenario)
     is_pair = site.scenario.pair
-    traffic, faults = Traffic(site, shoppers), (PairFaults if is_pair else Faults)(site)
+    traffic, faults = Traffic(site, shoppers), (Storm if is_pair else Faults)(site)
     operator = Operator(site, shoppers, traffic, faults)
     world.note(str(site.scenario))
     if site.scenario.start == BACKTEST:
@@ -66,9 +77,9 @@ def _run(site):
         world.spawn((following := Following(site)).work)
     working, flowing = (
         world.spawn(operator.work),
-        world.spawn(lambda: traffic.flow(_SECONDS, _PAYMENTS)),
+        world.spawn(lambda: traffic.flow(seconds, _PAYMENTS)),
     )
-    assert world.until(lambda: flowing.dead, 30 * _SECONDS), "the traffic waits for ever"
+    assert world.until(lambda: flowing.dead, 30 * seconds), "the traffic waits for ever"
     faults.end()
 
     def settle(holds, what):
@@ -115,3 +126,4 @@ def _run(site):
     if not site.fleet:  # In a fleet, an entity's rows may pass in any order.
         timing.check_velocity(shoppers, traffic, ledger, decided_s, left_out[-1])
     operator.look_for_traces()
+    return len(traffic.answers)

@@ -1,5 +1,6 @@
 """Puts the stand-ins behind the product's ports. All else is the code that `run` runs."""
 
+import gc
 import logging
 import os
 import sys
@@ -17,6 +18,8 @@ from streamfraud_connectors.kafka.fleet.topics import FleetTopics
 from streamfraud_connectors.kafka.tail import Tail
 from tests.harness.home import SECRET
 from tests.harness.simulation import clients, disk, threads
+
+_KEPT = ("HOME", "PATH", "XDG_CONFIG_HOME", "XDG_STATE_HOME", "XDG_DATA_HOME")
 
 
 @contextmanager
@@ -55,6 +58,9 @@ def wired(world, broker, **variables):
         stack.enter_context(host.using(world, disk.OfProcess(world), threads.Spawner(world)))
         for change in changes:
             stack.enter_context(patch.object(*change))
-        stack.enter_context(patch.dict(os.environ, STREAMFRAUD_SECRET=SECRET, **variables))
+        variables |= {name: os.environ[name] for name in _KEPT if name in os.environ}
+        stack.enter_context(patch.dict(os.environ, variables, True, STREAMFRAUD_SECRET=SECRET))
+        stack.callback(gc.set_threshold, *gc.get_threshold())
+        gc.set_threshold(200_000)  # As a daemon does.
         stack.callback(world.close)
         yield

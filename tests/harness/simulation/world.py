@@ -8,7 +8,7 @@ from itertools import count
 
 from greenlet import getcurrent, greenlet
 
-_EPOCH_S = 4_000_000_000
+_EPOCH_S, _LONGEST_WAIT_S = 4_000_000_000, 1.0
 
 
 class Killed(BaseException):
@@ -21,6 +21,39 @@ class Process:
     def __init__(self, name, disk=None):
         self.name, self.disk, self.actors, self.logged = name, disk, [], set()
         self.dead, self.paused, self.error, self.returned = False, False, None, False
+
+    @property
+    def stage(self):
+        if not hasattr(self, "wiring"):
+            return "a command"
+        if "ready" in self.logged or "promoted" in self.logged or self.name.startswith("worker"):
+            return "a deciding node"
+        return "a standby" if "standing by" in self.logged else "a node that starts"
+
+
+class Bell:
+    """Lets actors wait for a change without polling for it."""
+
+    def __init__(self, world):
+        self._world, self._waiting = world, []
+
+    def until(self, holds, patience_s, due_s=None):
+        """Looks again at each ring, at the time `due_s`, and when its patience is over."""
+        world, actor = self._world, getcurrent()
+        deadline_s = world.now_s + patience_s
+        while not (held := holds()) and world.now_s < deadline_s:
+            self._waiting.append(actor)
+            if due_s and due_s > world.now_s:
+                world.rouse(actor, due_s)
+            try:
+                world.sleep(min(deadline_s - world.now_s, _LONGEST_WAIT_S))
+            finally:
+                self._waiting.remove(actor)
+        return held
+
+    def ring(self, at_s=0.0):
+        for actor in self._waiting:
+            self._world.rouse(actor, at_s)
 
 
 class World:
@@ -57,8 +90,18 @@ class World:
         if getcurrent() is self._main:
             self._run(self.now_s + seconds)
         else:
-            self._wake(getcurrent(), seconds * self.rng.uniform(1, 2), self.process)
+            assert self.process
+            self._wake(getcurrent(), seconds * (1 + self.rng.random()))
             self._main.switch()
+
+    def rouse(self, actor, at_s):
+        """Ends an actor's sleep at this time, or in a moment if that has passed."""
+        if actor is not self._main:
+            after_s = max(at_s - self.now_s, 0) + self.rng.uniform(0, 0.001)
+            self._wake(actor, after_s)
+
+    def bell(self):
+        return Bell(self)
 
     def until(self, holds, patience_s=float("inf"), every_s=0.05):
         deadline_s = self.now_s + patience_s
@@ -77,7 +120,7 @@ class World:
 
     def spawn(self, work, after_s=0.0, process=None):
         """A thread of this process."""
-        self._wake(actor := self.actor(work, process), after_s, actor.process)
+        self._wake(actor := self.actor(work, process), after_s)
         return actor
 
     def actor(self, work, process=None):
@@ -93,6 +136,7 @@ class World:
                     process.error, process.dead = error, True
 
         actor = greenlet(guarded, self._main)
+        actor.turn = 0
         actor.process = process = process or self.process
         process.actors = [*(own for own in process.actors if not own.dead), actor]
         return actor
@@ -108,7 +152,9 @@ class World:
         name = getattr(getcurrent(), "process", self.outside).name
         self.events.append(f"{self.now_s:9.3f} {name}: {text}")
 
-    def fault(self, kind):
+    def fault(self, kind, victim=None):
+        """Counts a fault that has met something alive, with what its `victim` was doing."""
+        kind = f"{kind}: {victim.stage}" if victim else kind
         self.faults[kind] += 1
         self.note(f"FAULT {kind}")
 
@@ -125,16 +171,19 @@ class World:
             process.dead = True
         self._bury()
 
-    def _wake(self, actor, after_s, process):
-        heapq.heappush(self._due, (self.now_s + after_s, next(self._order), actor, process))
+    def _wake(self, actor, after_s):
+        heapq.heappush(self._due, (self.now_s + after_s, next(self._order), actor, actor.turn))
 
     def _run(self, until_s):
         self._bury()
         while self._due and self._due[0][0] <= until_s:
-            self.now_s, _, actor, process = heapq.heappop(self._due)
-            if process.paused and not process.dead:
-                self._wake(actor, self.rng.uniform(0.1, 0.3), process)
-            elif not process.dead:
+            self.now_s, _, actor, turn = heapq.heappop(self._due)
+            if turn != actor.turn or actor.process.dead:  # It was roused sooner, or killed.
+                continue
+            actor.turn += 1
+            if actor.process.paused:
+                self._wake(actor, self.rng.uniform(0.1, 0.3))
+            else:
                 actor.switch()
                 self._bury()
         self.now_s = until_s
