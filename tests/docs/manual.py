@@ -21,6 +21,7 @@ def quoted(text):
 
 
 def table(name, heading):
-    """Returns the cells of each row of the page's table whose first column has this heading."""
-    [rows] = re.findall(rf"(?m)^\| {heading} \|.*\n\|-.*\n((?:\|.*\n)+)", page(name))
+    """Returns the cells of each row of the page's tables whose first column has this heading."""
+    rows = "".join(re.findall(rf"(?m)^\| {heading} \|.*\n\|-.*\n((?:\|.*\n)+)", page(name)))
+    assert rows
     return [[cell.strip() for cell in row.split("|")[1:-1]] for row in rows.splitlines()]

@@ -104,7 +104,7 @@ def parse(tmp_path, monkeypatch):
         for word in words:
             if word in ("workspace", "DIR"):
                 Path(word).mkdir()
-            elif word in ("C", "FILE") or word.endswith((".csv", ".toml")):
+            elif word == "FILE" or word.endswith((".csv", ".toml")):
                 Path(word).touch()
         command = typer.main.get_command(app)
         while hasattr(command, "commands"):
@@ -147,7 +147,7 @@ def test_the_commands_on_files_and_workspaces_run(tmp_path, monkeypatch):
     assert json.loads(Path("workspace/summary.json").read_text())["transactions"] == len(rows)
 
     rule = {"name": "blocked", "when": "in_list('blocked_cards', card)", "action": "decline"}
-    for name in ("C", "trial.toml"):
+    for name in ("trial.toml", "config.toml"):
         write_config(Path(name), tomllib.loads(Path("config.toml").read_text()) | {"rules": [rule]})
     Path("card.txt").write_text(CARD)
     Path("stolen.csv").write_text("card\n4111000000000001\n4111000000000002\n")

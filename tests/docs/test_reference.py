@@ -16,6 +16,7 @@ from tests.docs.manual import PAGES, quoted, table
 from tests.harness.payments import DAY, payment
 
 RECORDS = dict(table("kafka.md", "Topic"))
+DECISION = {name.strip("`"): meaning for name, meaning in table("kafka.md", "Field")}
 
 
 def keys_in(text):
@@ -28,7 +29,8 @@ def test_a_daemon_has_the_documented_records_routes_and_metrics(trained, serve):
     daemon = serve(rules=[rule], ledger={"segment_rows": 1000}).answering()
     known = "4111000000000001"
     decision = daemon.decide(payment("large", 8 * DAY, amount=900, channel="web", card=known))
-    assert [list(decision), list(decision["reasons"][0])] == keys_in(RECORDS["Scores"])
+    assert list(decision) == list(DECISION)
+    assert [list(decision["reasons"][0])] == keys_in(DECISION["reasons"])
 
     routes = {
         (method, path)
