@@ -10,7 +10,8 @@ from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from streamfraud.config.section import Name, Positive, Section, suggest
 from streamfraud.expressions.derivation import Derivation
-from streamfraud.expressions.terms import ANY, BOOLEAN, NUMBER, TIME, Term
+from streamfraud.expressions.kinds import ANY, BOOLEAN, NUMBER, TIME
+from streamfraud.expressions.terms import Term
 from streamfraud.primitives.currencies import AmountUnit, currency_key
 
 _PLACEHOLDERS = ("unknown", "undefined", "none", "n/a", "-", "?", "0.0.0.0", "::")

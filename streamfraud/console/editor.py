@@ -10,8 +10,8 @@ from streamfraud.config.schema import Schema
 from streamfraud.errors import UserError
 from streamfraud.expressions.forms import FORMS
 from streamfraud.expressions.functions import FUNCTIONS
+from streamfraud.expressions.kinds import Type
 from streamfraud.expressions.syntax import quoted
-from streamfraud.expressions.terms import Type
 from streamfraud.features.layout import Layout
 from streamfraud.model.model import Model
 from streamfraud.storage.config_file import refuse_typos

@@ -174,8 +174,7 @@ class Plan:
         stages.programs[PAYMENT].run()
         score = model.score(payment.nominals) if model else nan
         canonical = None if keys is payment.keys else payment.keys
-        spellings = [keys, canonical] if canonical else [keys]
-        hits = self._policy.match(payment, score, clock, spellings, scorer.lists)
+        hits = self._policy.match(payment, score, clock, keys, scorer.lists, False)
         card = self._champion.card if self._champion else None
         line = self._policy.decide(payment, score, clock, hits, card, scorer.pace)
         reasons = []

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamfraud.expressions.functions import FUNCTIONS, round_one
-from streamfraud.expressions.terms import (
+from streamfraud.expressions.kinds import (
     ANY,
     BOOLEAN,
     DATE,
@@ -20,10 +20,12 @@ from streamfraud.expressions.terms import (
     NUMBER,
     TEXT,
     TIME,
-    Row,
+    Type,
+)
+from streamfraud.expressions.row import Row
+from streamfraud.expressions.terms import (
     Scope,
     Term,
-    Type,
     Value,
     as_column,
     constant,
@@ -77,7 +79,7 @@ def converted(term: Term, type: Type) -> Term:
         return made_of(
             DATE,
             lambda s: truncate(s.zone, "day", times.run(s)),
-            lambda r: _one_date(r.zone, times.one(r)),
+            lambda r: r.let(r.call(_one_date, r.zone, times.one(r))),
             times,
         )
     if (term.type, type) in _WIDER:
@@ -92,14 +94,14 @@ def converted(term: Term, type: Type) -> Term:
         return made_of(
             TEXT,
             lambda s: _as_text(s.zone, term.run(s), term.type),
-            lambda r: _one_text(r.zone, term.one(r), term.type),
+            lambda r: r.let(r.call(_one_text, r.zone, term.one(r), r.name_of(term.type))),
             term,
         )
     if term.type is NUMBER:
         return made_of(
             BOOLEAN,
             lambda s: np.abs(np.sign(term.run(s))),
-            lambda r: nan if (v := term.one(r)) != v else v != 0,
+            lambda r: r.let("nan if {0} != {0} else {0} != 0".format(term.one(r))),
             term,
         )
     if isinstance(term.literal, str) and type is not BOOLEAN:
@@ -131,17 +133,21 @@ def cast(term: Term, name: str, lenient: bool) -> Term:
             rounded = np.rint(values) if term.type is NUMBER else rounding.run(values)
             return scope.checked(np.where(np.abs(rounded) < 2**53, rounded, np.nan), values)
 
-    def one(row: Row) -> Any:
-        was_bad, value = row.bad, inner.one(row)
-        if name in _WHOLE and value == value:
-            value = copysign(round(value), value) if term.type is NUMBER else round_one(value)
-            if abs(value) >= 2**53:
-                value, row.bad = nan, True
+    def one(row: Row) -> str:
+        was_bad, value = row.let("bad"), row.let(inner.one(row))
+        if name in _WHOLE:
+            with row.block(f"if {value} == {value}"):
+                row.add(f"{value} = {row.call(_one_whole, value, str(term.type is NUMBER))}")
+                row.add(f"if abs({value}) >= 2**53: {value}, bad = nan, True")
         if lenient:
-            row.bad = was_bad
+            row.add(f"bad = {was_bad}")
         return value
 
     return made_of(inner.type, run, one, inner)
+
+
+def _one_whole(value: float, is_from_number: bool) -> Any:
+    return copysign(round(value), value) if is_from_number else round_one(value)
 
 
 def _one_date(zone: str, time: float) -> Any:

@@ -4,7 +4,6 @@ import inspect
 from collections.abc import Callable
 from dataclasses import replace
 from difflib import get_close_matches
-from math import isfinite, nan
 from typing import Any
 
 import numpy as np
@@ -13,26 +12,19 @@ from streamfraud.expressions import text as text  # Importing it registers its f
 from streamfraud.expressions.casts import converted, fits
 from streamfraud.expressions.forms import FORMS, condition
 from streamfraud.expressions.functions import FUNCTIONS, Function
+from streamfraud.expressions.kinds import ANY, BOOLEAN, NULL, NUMBER, TEXT, Type
+from streamfraud.expressions.row import Row, null_of
 from streamfraud.expressions.syntax import FIELD, LITERAL, Expr, ExpressionError
 from streamfraud.expressions.terms import (
-    ANY,
-    BOOLEAN,
-    NULL,
-    NUMBER,
-    SURELY_SHORT,
-    TEXT,
     One,
-    Row,
     Scope,
     Term,
-    Type,
     Value,
     as_column,
     constant,
-    is_long,
     made_of,
-    null_of,
     only_value,
+    too_long,
 )
 
 _LITERALS = {float: NUMBER, bool: BOOLEAN, str: TEXT, type(None): NULL}
@@ -126,38 +118,31 @@ def _applied(function: Function, arguments: list[Term]) -> Term:
 
 def _applied_to_one(function: Function, parts: list[Any]) -> One:
     """Any function of a null is null. Any other null result is a bad value."""
-    constants = [part.literal if isinstance(part, Term) else part for part in parts]
-    getters = [(at, parts[at].one) for at, value in enumerate(constants) if value is None]
-    quick, zoned = function.one or (lambda *_: NotImplemented), function.zoned
-    null = null_of(function.gives)
+    gives = function.gives
 
-    def by_columns(zone: str, given: list[Any]) -> Any:
-        pairs = zip(given, parts, strict=True)
+    def by_columns(*given: Any) -> Any:
+        zone, values = given[: function.zoned], given[function.zoned :]
+        pairs = zip(values, parts, strict=True)
         columns = [as_column(value) if isinstance(part, Term) else value for value, part in pairs]
         with np.errstate(all="ignore"):
-            result = function.run(*[zone] * zoned, *columns)
+            result = function.run(*zone, *columns)
         return result if isinstance(result, float) else only_value(result)
 
-    def one(row: Row) -> Any:
-        given, has_null = constants.copy(), False
-        for at, get in getters:
-            given[at] = value = get(row)
-            if value is None or value != value:
-                has_null = True
-        if has_null:
-            return null
-        try:
-            result = quick(row.zone, *given) if zoned else quick(*given)
-        except (ArithmeticError, ValueError):
-            result = NotImplemented
-        if result is NotImplemented:
-            result = by_columns(row.zone, given)
-        if null is nan:
-            if isfinite(result):
-                return result
-        elif result is not None and (len(result) <= SURELY_SHORT or not is_long(result)):
-            return result
-        row.bad = True
-        return null
+    def one(row: Row) -> str:
+        given = [p.one(row) if isinstance(p, Term) else row.constant(p) for p in parts]
+        typed = [(v, p.type) for v, p in zip(given, parts, strict=True) if isinstance(p, Term)]
+        given, result, null = [row.zone] * function.zoned + given, row.variable(), null_of(gives)
+        is_invalid = f"not isfinite({result})"
+        if gives is TEXT:
+            is_invalid = f"{result} is None or {too_long(row, result)}"
+        row.add(f"if {row.is_null(*typed)}: {result} = {null}")
+        with row.block("else"):
+            row.add(
+                f"try: {result} = {row.call(function.one or by_columns, *given)}",
+                f"except (ArithmeticError, ValueError): {result} = NotImplemented",
+                f"if {result} is NotImplemented: {result} = {row.call(by_columns, *given)}",
+                f"if {is_invalid}: {result}, bad = {null}, True",
+            )
+        return result
 
     return one

@@ -5,8 +5,9 @@ from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 
 from streamfraud.expressions.compiler import compile_tree
+from streamfraud.expressions.kinds import ANY, INTERVAL, Type
 from streamfraud.expressions.syntax import FIELD, Expr, ExpressionError, parse
-from streamfraud.expressions.terms import ANY, INTERVAL, Term, Type, field
+from streamfraud.expressions.terms import Term, field
 
 
 class Derivation:

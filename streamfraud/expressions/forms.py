@@ -5,33 +5,27 @@ import re
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial, reduce
-from math import nan
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamfraud.expressions.casts import cast, common, converted, fits
+from streamfraud.expressions.kinds import ANY, BOOLEAN, NUMBER, TEXT, Type
+from streamfraud.expressions.row import Row, null_of
 from streamfraud.expressions.terms import (
-    ANY,
-    BOOLEAN,
-    NUMBER,
-    TEXT,
-    Row,
     Scope,
     Term,
-    Type,
     Value,
     constant,
     floats,
-    is_long,
     is_null,
     made_of,
-    null_of,
+    too_long,
     where,
 )
 from streamfraud.primitives.compiled import Array
+from streamfraud.primitives.source import as_list
 
 _COMPARISONS = {
     "=": (operator.eq, pc.equal),
@@ -81,46 +75,25 @@ def _may_be_numbers(text: pa.Array) -> bool:
     return bool(pc.ascii_is_alpha(text).false_count)
 
 
-def _comparison(sign: str, type: Type) -> Callable[[Any, Any], float]:
-    """Returns what `_compared` is for two values of this type."""
-    holds = _COMPARISONS[sign][0]
-
-    def of_texts(a: str | None, b: str | None) -> Any:
-        if a is None or b is None:
-            return nan
-        if type is ANY and _is_quantity(a) and _is_quantity(b):
-            return holds(float(a), float(b))
-        return holds(a, b)
-
-    return (
-        of_texts if type in (TEXT, ANY) else lambda a, b: holds(a, b) if a == a and b == b else nan
-    )
-
-
-def _is_missing(value: Any) -> bool:
-    return value is None or value != value
+def _compared_one(row: Row, sign: str, a: str, b: str, type: Type) -> str:
+    """Writes what `_compared` does, for two variables of this type."""
+    sign = {"=": "==", "<>": "!="}.get(sign, sign)
+    test = f"{a} {sign} {b}"
+    if type is ANY:
+        are_numbers = f"{row.call(_is_quantity, a)} and {row.call(_is_quantity, b)}"
+        test = f"float({a}) {sign} float({b}) if {are_numbers} else {test}"
+    return row.let(f"nan if {row.is_null((a, type), (b, type))} else {test}")
 
 
 def _compare(sign: str, left: Term, right: Term) -> Term:
     a, b = _alike((left, right))
-    compare, holds, first, second = _comparison(sign, a.type), _COMPARISONS[sign][0], a.one, b.one
-
-    def one(row: Row) -> float:
-        return compare(first(row), second(row))
-
-    def one_with_limit(row: Row, limit: float = b.literal) -> Any:
-        """Most of a rule's tests are of this kind, so it saves them two calls."""
-        return holds(value, limit) if (value := first(row)) == value else nan
-
-    def one_with_text(row: Row, text: str = b.literal) -> Any:
-        return nan if (value := first(row)) is None else holds(value, text)
-
-    def run(scope: Scope) -> Array:
-        return _compared(sign, a.run(scope), b.run(scope), a.type is ANY)
-
-    if b.type is TEXT and b.literal is not None:
-        return made_of(BOOLEAN, run, one_with_text, a, b)
-    return made_of(BOOLEAN, run, one_with_limit if isinstance(b.literal, float) else one, a, b)
+    return made_of(
+        BOOLEAN,
+        lambda scope: _compared(sign, a.run(scope), b.run(scope), a.type is ANY),
+        lambda row: _compared_one(row, sign, a.one(row), b.one(row), a.type),
+        a,
+        b,
+    )
 
 
 def _is(left: Term, right: Term) -> Term:
@@ -130,19 +103,19 @@ def _is(left: Term, right: Term) -> Term:
         x, y = a.run(scope), b.run(scope)
         return np.where(is_null(x) & is_null(y), 1.0, _compared("=", x, y, a.type is ANY) == 1)
 
-    equal = _comparison("=", a.type)
-
-    def one(row: Row) -> bool:
+    def one(row: Row) -> str:
         x, y = a.one(row), b.one(row)
-        return (_is_missing(x) and _is_missing(y)) or equal(x, y) == 1
+        are_null = f"{row.is_null((x, a.type))} and {row.is_null((y, a.type))}"
+        return row.let(f"{are_null} or {_compared_one(row, '=', x, y, a.type)} == 1")
 
     return made_of(BOOLEAN, run, one, a, b)
 
 
 def _is_null(term: Term) -> Term:
-    return made_of(
-        BOOLEAN, lambda s: is_null(term.run(s)) * 1.0, lambda r: _is_missing(term.one(r)), term
-    )
+    def one(row: Row) -> str:
+        return row.let(row.is_null((term.one(row), term.type)))
+
+    return made_of(BOOLEAN, lambda scope: is_null(term.run(scope)) * 1.0, one, term)
 
 
 def _in(*terms: Term) -> Term:
@@ -158,14 +131,13 @@ def _in(*terms: Term) -> Term:
         found = floats(pc.is_in(values, known)) if subject.type is TEXT else np.isin(values, known)
         return np.where(is_null(values), np.nan, found)
 
-    equal, members = _comparison("=", subject.type), frozenset(listed)
-
-    def one(row: Row) -> float:
-        value = subject.one(row)
+    def one(row: Row) -> str:
+        value, type = subject.one(row), subject.type
         if known is not None:
-            return nan if value is None or value != value else value in members
-        tests = [equal(value, option.one(row)) for option in options]
-        return 1.0 if 1 in tests else sum(tests)
+            members = row.name_of(frozenset(listed))
+            return row.let(f"nan if {row.is_null((value, type))} else {value} in {members}")
+        tests = row.let(as_list(_compared_one(row, "=", value, o.one(row), type) for o in options))
+        return row.let(f"1.0 if 1 in {tests} else sum({tests})")
 
     return made_of(BOOLEAN, run, one, *parts)
 
@@ -187,15 +159,12 @@ def _logic(decisive: int, *terms: Term) -> Term:
                 result = _joined(decisive, result, part.run(scope))
         return result
 
-    tests = [part.one for part in parts]
-
-    def one(row: Row) -> Any:
-        result = 1.0 - decisive
-        for test in tests:
-            if (value := test(row)) == decisive:
-                return value
-            if value != value:
-                result = nan
+    def one(row: Row) -> str:
+        result = row.let(first.one(row))
+        for part in rest:
+            with row.block(f"if {result} != {decisive}"):
+                value = part.one(row)
+                row.add(f"if {value} != {1 - decisive}: {result} = {value}")
         return result
 
     return made_of(BOOLEAN, run, one, *parts)
@@ -224,11 +193,15 @@ def _case(*terms: Term) -> Term:
                     chosen, undecided = where(rows, result.run(scope), chosen), undecided & ~rows
             return chosen
 
-        def one(row: Row) -> Any:
-            for test, result in zip(tests, results, strict=False):
-                if test.one(row) == 1:
-                    return result.one(row)
-            return results[-1].one(row)
+        def one(row: Row) -> str:
+            chosen, is_open = row.variable(), row.let("True")
+            for test, result in zip([*tests, constant(True, BOOLEAN)], results, strict=True):
+                holds = row.let("False")
+                with row.block(f"if {is_open}"):
+                    row.add(f"{holds} = {test.one(row)} == 1")
+                with row.block(f"if {holds}"):
+                    row.add(f"{chosen}, {is_open} = {result.one(row)}, False")
+            return chosen
 
         return made_of(type, run, one, *tests, *results)
 
@@ -250,15 +223,14 @@ def _fold(sign: str, type: Type, *terms: Term) -> Term:
             held = where(replaced, other, held)
         return held
 
-    yields = _comparison(sign, type) if sign else None
-
-    def one(row: Row) -> Any:
-        held = terms[0].one(row)
+    def one(row: Row) -> str:
+        held = row.let(terms[0].one(row))
         for term in terms[1:]:
-            if _is_missing(held):
-                held = term.one(row)
-            elif yields and yields(held, other := term.one(row)) == 1:
-                held = other
+            missing = row.is_null((held, type))
+            with row.block(f"if {missing} or {bool(sign)}"):
+                other = term.one(row)
+                yields = _compared_one(row, sign, held, other, type) if sign else "0"
+                row.add(f"if {missing} or {yields} == 1: {held} = {other}")
         return held
 
     return made_of(type, run, one, *terms)
@@ -272,10 +244,9 @@ def _nullif(*terms: Term) -> Term:
         same = _compared("=", values, b.run(scope), a.type is ANY) == 1
         return where(same, constant(None, a.type).run(scope), values)
 
-    equal, null = _comparison("=", a.type), null_of(a.type)
-
-    def one(row: Row) -> Any:
-        return null if equal(value := a.one(row), b.one(row)) == 1 else value
+    def one(row: Row) -> str:
+        same = _compared_one(row, "=", value := a.one(row), b.one(row), a.type)
+        return row.let(f"{null_of(a.type)} if {same} == 1 else {value}")
 
     nulled = made_of(ANY if terms[0].type is ANY and a.type is TEXT else a.type, run, one, a, b)
     retype = partial(converted, replace(nulled, type=TEXT)) if nulled.type is ANY else None
@@ -295,14 +266,12 @@ def _concat_ws(separator: Term, first: Term, *rest: Term) -> Term:
             valid &= is_null(held) == is_null(given)
         return where(valid & ~is_null(between), held.fill_null(""), pa.scalar(None, pa.string()))
 
-    def one(row: Row) -> str | None:
+    def one(row: Row) -> str:
         between, *texts = [part.one(row) for part in parts]
-        if between is None:
-            return None
-        if is_long(whole := between.join(text for text in texts if text is not None)):
-            row.bad = True
-            return None
-        return str(whole)
+        present = f"[text for text in {as_list(texts)} if text is not None]"
+        whole = row.let(f"None if {between} is None else {between}.join({present})")
+        row.add(f"if {whole} and {too_long(row, whole)}: {whole}, bad = None, True")
+        return whole
 
     return made_of(TEXT, run, one, *parts)
 

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from streamfraud.expressions.terms import BOOLEAN, NUMBER, TEXT, Type, Value
+from streamfraud.expressions.kinds import BOOLEAN, NUMBER, TEXT, Type
+from streamfraud.expressions.terms import Value
 from streamfraud.primitives.compiled import Array
 from streamfraud.primitives.currencies import decimal_places
 

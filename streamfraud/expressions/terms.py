@@ -3,48 +3,29 @@
 A value is a whole column. Text is an Arrow array. Other types are float64 with NaN for null: a
 boolean is 0 or 1, and a time or an interval is microseconds, which are exact until the year 2255.
 
-Each expression can also run on one `Row`. Its value is then a number as above, or a str or None.
+Each expression can also write the code that evaluates it on one `Row`.
 """
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from enum import Enum
-from math import nan
-from operator import itemgetter
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from streamfraud.expressions.kinds import ANY, BOOLEAN, DATE, TEXT, TIME, Type
+from streamfraud.expressions.row import Row
 from streamfraud.primitives.compiled import Array
 
 TEXT_BYTES = 2048
-SURELY_SHORT = TEXT_BYTES // 4  # In characters.
 
-
-class Type(Enum):
-    """The type of an expression. Each value is the name that error messages use."""
-
-    NUMBER = "a number"
-    BOOLEAN = "true or false"
-    TEXT = "text"
-    TIME = "a time"
-    DATE = "a date"
-    INTERVAL = "an interval"
-    ANY = "a field"  # An untyped field. It is text until an operation needs another type.
-    NULL = "null"
-
-
-NUMBER, BOOLEAN, TEXT, TIME, DATE, INTERVAL, ANY, NULL = Type
 
 Value = Any
 # Reads a column as a type. Returns the values, and a mask of the rows that could not be read.
 Reader = Callable[[Any, Type], tuple[Value, Array]]
-OneReader = Callable[[Any, Type], tuple[Any, bool]]
-One = Callable[["Row"], Any]
-_TYPES = {str(at): type for at, type in enumerate(Type)}
+One = Callable[[Row], str]  # Writes an expression's code, and returns the variable of its value.
 
 
 class Scope:
@@ -99,50 +80,14 @@ class Scope:
         self._active = active
 
 
-class Row(dict[str, Any]):
-    """The one record that expressions run on. `bad` is set when an error produces a null.
-
-    It holds each of the `fields` that has been read, under its `key_of`. `reader` converts one
-    value as a scope's `Reader` does a column.
-    """
-
-    __slots__ = ("bad", "fields", "reader", "zone")
-
-    def __init__(self, fields: dict[str, Any], reader: OneReader, zone: str) -> None:
-        self.fields, self.reader, self.zone, self.bad = fields, reader, zone, False
-
-    def __missing__(self, key: str) -> Any:
-        value, bad = self.reader(self.fields.get(key[1:]), type := _TYPES[key[0]])
-        if type is TEXT and value and len(value) > SURELY_SHORT and is_long(value):
-            value, bad = None, True
-        if bad:
-            self.bad = True
-        else:
-            self[key] = value
-        return value
-
-    def parse(self, text: str | None, type: Type) -> Any:
-        value, bad = self.reader(text, type)
-        self.bad |= bad
-        return value
-
-
-def key_of(name: str, type: Type) -> str:
-    """Returns the key of a field in a `Row`. A str is far quicker to look up than a tuple."""
-    return f"{list(Type).index(type)}{name}"
-
-
-def is_long(text: str) -> bool:
-    return len(text.encode()) > TEXT_BYTES
-
-
-def null_of(type: Type) -> Any:
-    return None if type in (TEXT, ANY) else nan
+def too_long(row: Row, text: str) -> str:
+    """Returns the test of whether a variable's text has more than `TEXT_BYTES`."""
+    return f"(len({text}) > {TEXT_BYTES // 4} and len({text}.encode()) > {TEXT_BYTES})"
 
 
 @dataclass(frozen=True)
 class Term:
-    """A compiled expression. It can `run` on a batch, and gives the same value for `one` row.
+    """A compiled expression. It can `run` on a batch, and write the same for `one` row.
 
     `reads` has the fields that it needs, each with a type.
 
@@ -159,16 +104,22 @@ class Term:
 
 def field(name: str, type: Type = ANY) -> Term:
     read = TEXT if type is ANY else type
-    one, reads = itemgetter(key_of(name, read)), frozenset([(name, read)])
-    return Term(type, lambda s: s.field(name, read), one, reads, retype=lambda t: field(name, t))
+
+    def value(scope: Scope | Row) -> Any:
+        return scope.field(name, read)
+
+    return Term(type, value, value, frozenset([(name, read)]), retype=lambda t: field(name, t))
 
 
 def constant(value: Any, type: Type) -> Term:
-    if type in (TEXT, ANY):
-        text = pa.scalar(value, pa.string())
-        return Term(type, lambda s: pa.repeat(text, s.rows), lambda _: value, literal=value)
-    number = np.nan if value is None else float(value)
-    return Term(type, lambda s: np.full(s.rows, number), lambda _: number, literal=value)
+    is_text = type in (TEXT, ANY)
+    own: Any = value if is_text else np.nan if value is None else float(value)
+    text = pa.scalar(own, pa.string()) if is_text else None
+
+    def run(scope: Scope) -> Value:
+        return pa.repeat(text, scope.rows) if is_text else np.full(scope.rows, own)
+
+    return Term(type, run, lambda row: row.constant(own), literal=value)
 
 
 def made_of(type: Type, run: Callable[[Scope], Value], one: One, *parts: Term) -> Term:

@@ -13,16 +13,8 @@ import pyarrow.compute as pc
 
 from streamfraud.expressions import one_text
 from streamfraud.expressions.functions import define
-from streamfraud.expressions.terms import (
-    BOOLEAN,
-    NUMBER,
-    TEXT,
-    TEXT_BYTES,
-    Value,
-    floats,
-    is_null,
-    whole,
-)
+from streamfraud.expressions.kinds import BOOLEAN, NUMBER, TEXT
+from streamfraud.expressions.terms import TEXT_BYTES, Value, floats, is_null, whole
 from streamfraud.primitives.columns import lower_one
 from streamfraud.primitives.compiled import Array
 

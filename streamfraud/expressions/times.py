@@ -13,16 +13,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamfraud.expressions.functions import define
-from streamfraud.expressions.terms import (
-    DATE,
-    INTERVAL,
-    NUMBER,
-    TEXT,
-    TIME,
-    floats,
-    to_arrow,
-    whole,
-)
+from streamfraud.expressions.kinds import DATE, INTERVAL, NUMBER, TEXT, TIME
+from streamfraud.expressions.terms import floats, to_arrow, whole
 from streamfraud.primitives.compiled import Array
 from streamfraud.primitives.durations import DAY, HOUR, SECOND
 from streamfraud.primitives.local_time import from_local, on_the_clock, parsed, to_local

@@ -12,7 +12,8 @@ import pyarrow.compute as pc
 
 from streamfraud.config.schema import Schema
 from streamfraud.domain.events import UNKNOWN
-from streamfraud.expressions.terms import BOOLEAN, NUMBER, TEXT, Scope, Term, Type, Value, to_arrow
+from streamfraud.expressions.kinds import BOOLEAN, NUMBER, TEXT, Type
+from streamfraud.expressions.terms import Scope, Term, Value, to_arrow
 from streamfraud.intake.characters import visible_column
 from streamfraud.intake.times import as_times
 from streamfraud.intake.values import as_numbers, as_text, as_verdicts, is_text

@@ -1,9 +1,11 @@
-"""Hashes all the texts of one record in one call, into the keys and codes that `Intake` gives."""
+"""Writes the code that hashes all of one record's texts in one call, as `Intake` hashes columns."""
 
 import re
+from collections.abc import Callable
+from struct import Struct
 
 from streamfraud.config import Settings
-from streamfraud.domain.payments import Listed, Payment
+from streamfraud.domain.payments import Listed
 from streamfraud.intake.addresses import is_address
 from streamfraud.intake.characters import category
 from streamfraud.intake.facts import LISTS, WHOLE_PREFIX
@@ -11,72 +13,106 @@ from streamfraud.intake.intake import Intake
 from streamfraud.intake.spellings import canonical
 from streamfraud.primitives.columns import lower_one
 from streamfraud.primitives.hashing import ID_KEY, TextHasher, combine_one
+from streamfraud.primitives.source import Source, as_list
 
 _without_whole_prefix = re.compile(WHOLE_PREFIX, re.ASCII).sub
+_BITS, _FLOAT = Struct("q"), Struct("d")
 
 
-class RecordKeys:
-    """The texts are hashed in this order: the entities' fields, `lookups`, categories, the id."""
+def write_keys(
+    code: Source,
+    settings: Settings,
+    intake: Intake,
+    words: dict[str, str],
+    lookups: dict[str, str],
+) -> dict[str, str]:
+    """Sets the variables `key`, `keys`, `written_keys`, `nominals`, `draw` and `listed`.
 
-    def __init__(self, settings: Settings, intake: Intake, lookups: int) -> None:
-        fields, hasher = settings.fields, intake.keys.hasher
-        entities = list(fields.entity_fields.values())
-        self._parts = parts = list(dict.fromkeys(name for names in entities for name in names))
-        self._entities = [list(map(parts.index, names)) for names in entities]
-        self._is_simple = self._entities == [[at] for at in range(len(parts))]
-        self._placeholders = [frozenset(intake.keys.placeholders[n].tolist()) for n in parts]
-        self._categories = fields.categorical
-        self._hidden = [
-            (at, entities.index((name,)))
-            for at, name in enumerate(fields.categorical)
-            if name in fields.hidden
-        ]
-        spelt = [*map(hasher.key, parts), *[hasher.key(LISTS)] * lookups]
-        self._holds_out, self._spelt = settings.holds_out, len(spelt)
-        ids = [intake.draw_key, ID_KEY] if self._holds_out else [ID_KEY]
-        self._ids = len(ids)
-        self._hasher = TextHasher([*spelt, *map(hasher.key, fields.categorical), *ids])
-        self._as_written, self._sealer = TextHasher(spelt), None
-        if hasher.second_key is not None:
-            self._sealer = TextHasher([hasher.second_key] * (len(entities) + lookups))
+    `words` has the variable of each text field, and `lookups` that of each fact that is text. The
+    variable `id` has the id. Returns the variables of those facts as numbers.
+    """
+    fields, hasher, entities = settings.fields, intake.keys.hasher, len(settings.fields.entities)
+    parts = list(dict.fromkeys(name for names in fields.entity_fields.values() for name in names))
+    written = [*(words[name] for name in parts), *lookups.values()]
+    normal = [code.let(f"{text} and {code.call(canonical, text)}") for text in written]
+    spelt = normal[: len(parts)] + [
+        code.let(f"{code.call(_bare_address, text)} if {text} and '/' in {text} else {text}")
+        for text in normal[len(parts) :]
+    ]
+    categories = [words[name] for name in fields.categorical]
+    nominals = [
+        code.let(f"{text} and ({code.call(category, text)} or None)") for text in categories
+    ]
+    lowered = [f"{text} and {code.call(lower_one, text)}" for text in nominals]
 
-    def fill(
-        self, payment: Payment, words: dict[str, str | None], lookups: list[str | None]
-    ) -> list[Listed | None]:
-        """Gives the payment its keys, nominals and draw. Returns its `lookups` as listed."""
-        written, count = [words[name] for name in self._parts] + lookups, len(self._entities)
-        texts = [text and canonical(text) for text in written]
-        normal = texts[len(self._parts) :]
-        for at, text in enumerate(normal, len(self._parts)):
-            if text and "/" in text and is_address(text):
-                texts[at] = _without_whole_prefix(r"\1\2", text)
-        nominals = [(text := words[n]) and (category(text) or None) for n in self._categories]
-        lowered = [text and lower_one(text) for text in nominals]
-        hashes = self._hasher.of(texts + lowered + [payment.id] * self._ids)
-        own = other = self._stored(hashes)
-        if texts != written:
-            other = self._stored(self._as_written.of(written))
-            if texts[: len(self._parts)] != written[: len(self._parts)]:
-                payment.written_keys = other[:count]
-        keys = own[:count] + hashes[self._spelt : -self._ids]
-        for at, entity in self._hidden:
-            keys[count + at] = key = keys[entity]
-            nominals[at] = str(key) if key else None
-        payment.key, payment.keys, payment.nominals = hashes[-1], keys, nominals
-        if self._holds_out:
-            payment.draw = (next(filter(None, keys[:count]), hashes[-2]) >> 1) % 2**32 / 2**32
-        return [
-            None if text is None else Listed(text, (a >> 2,) if a == b else (a >> 2, b >> 2))
-            for text, a, b in zip(normal, own[count:], other[count:], strict=True)
-        ]
+    purposes = [*map(hasher.key, parts), *[hasher.key(LISTS)] * len(lookups)]
+    ids = [intake.draw_key, ID_KEY] if settings.holds_out else [ID_KEY]
+    everything = TextHasher([*purposes, *map(hasher.key, fields.categorical), *ids])
+    stored = _stored_keys(settings, intake, parts, len(lookups))
+    code.add(
+        f"hashes = {code.call(everything.of, as_list([*spelt, *lowered, *['id'] * len(ids)]))}",
+        f"own = other = {code.call(stored, 'hashes')}",
+        f"key, keys = hashes[-1], own[:{entities}] + hashes[{len(spelt)}:-{len(ids)}]",
+        "written_keys = draw = None",
+        "listed = {}",
+    )
+    differs = [f"{a} != {b}" for a, b in zip(spelt, written, strict=True)]
+    with code.block(f"if {' or '.join([*differs, 'False'])}"):
+        as_written = code.call(TextHasher(purposes).of, as_list(written))
+        code.add(f"other = {code.call(stored, as_written)}")
+        with code.block(f"if {' or '.join([*differs[: len(parts)], 'False'])}"):
+            code.add(f"written_keys = other[:{entities}]")
+    for at, name in enumerate(fields.categorical):
+        if name in fields.hidden:
+            entity = list(fields.entity_fields.values()).index((name,))
+            code.add(f"keys[{entities + at}] = keys[{entity}]")
+            nominals[at] = f"str(keys[{entity}]) if keys[{entity}] else None"
+    code.add(f"nominals = {as_list(nominals)}")
+    if settings.holds_out:
+        first = " or ".join([*(f"keys[{at}]" for at in range(entities)), "hashes[-2]"])
+        code.add(f"draw = (({first}) >> 1) % 2**32 / 2**32")
 
-    def _stored(self, hashes: list[int]) -> list[int]:
-        """Returns the entities' keys, and then the lookups' hashes."""
-        parts = [0 if own in none else own for own, none in zip(hashes, self._placeholders)]  # noqa: B905
-        if not self._is_simple:
-            parts = [combine_one([parts[at] for at in places]) for places in self._entities]
-        stored = parts + hashes[len(self._parts) : self._spelt]
-        if not self._sealer:
-            return stored
-        sealed = self._sealer.of_bytes([(own >> 2).to_bytes(8, "little") for own in stored])
-        return [own and second for own, second in zip(stored, sealed, strict=True)]
+    facts = {}
+    for at, (name, text) in enumerate(zip(lookups, normal[len(parts) :], strict=True), entities):
+        facts[name] = code.let("nan")
+        with code.block(f"if {text} is not None"):
+            code.add(f"a, b = own[{at}] >> 2, other[{at}] >> 2")
+            value = code.call(Listed, text, "(a,) if a == b else (a, b)")
+            code.add(f"listed[{code.name_of(name)}] = {value}")
+            code.add(f"{facts[name]} = {code.call(as_fact, 'a')}")
+    return facts
+
+
+def as_fact(code: int) -> float:
+    """Returns the float that has these bits."""
+    return _FLOAT.unpack(_BITS.pack(code))[0]  # type: ignore[no-any-return]
+
+
+def _bare_address(text: str) -> str:
+    return _without_whole_prefix(r"\1\2", text) if is_address(text) else text
+
+
+def _stored_keys(
+    settings: Settings, intake: Intake, parts: list[str], lookups: int
+) -> Callable[[list[int]], list[int]]:
+    """Returns the function from a record's hashes to its entities' keys and its lookups' hashes."""
+    code, hashes, second_key = Source("hashes"), {}, intake.keys.hasher.second_key
+    for at, name in enumerate(parts):
+        placeholders = code.name_of(frozenset(intake.keys.placeholders[name].tolist()))
+        hashes[name] = f"0 if hashes[{at}] in {placeholders} else hashes[{at}]"
+    keys = [
+        code.call(combine_one, as_list(map(hashes.__getitem__, names)))
+        if len(names) > 1
+        else hashes[names[0]]
+        for names in settings.fields.entity_fields.values()
+    ]
+    keys += [f"hashes[{len(parts) + at}]" for at in range(lookups)]
+    if second_key is None:
+        return code.compiled(returning=as_list(keys))
+    sealer = TextHasher([second_key] * len(keys))
+
+    def sealed(stored: list[int]) -> list[int]:
+        seconds = sealer.of_bytes([(own >> 2).to_bytes(8, "little") for own in stored])
+        return [own and second for own, second in zip(stored, seconds, strict=True)]
+
+    return code.compiled(returning=code.call(sealed, as_list(keys)))

@@ -14,18 +14,9 @@ from streamfraud.config import Settings
 from streamfraud.errors import UserError
 from streamfraud.expressions.casts import converted
 from streamfraud.expressions.compiler import compile_tree
+from streamfraud.expressions.kinds import ANY, BOOLEAN, NUMBER, TEXT, Type
 from streamfraud.expressions.syntax import FIELD, LITERAL, Expr, ExpressionError
-from streamfraud.expressions.terms import (
-    ANY,
-    BOOLEAN,
-    NUMBER,
-    TEXT,
-    Term,
-    Type,
-    constant,
-    field,
-    made_of,
-)
+from streamfraud.expressions.terms import Term, constant, field, made_of
 from streamfraud.intake.spellings import canonical, canonical_column
 
 SCORE, IN_LIST, IS_BLOCKED = "score", "in_list", "is_blocked"
@@ -181,7 +172,7 @@ class Rules:
             return made_of(
                 TEXT,
                 lambda scope: canonical_column(text.run(scope)),
-                lambda row: (value := text.one(row)) and canonical(value),
+                lambda row: row.let(f"{(v := text.one(row))} and {row.call(canonical, v)}"),
                 text,
             )
 

@@ -13,7 +13,7 @@ from cryptography.hazmat.primitives.ciphers.aead import AESSIV
 
 from streamfraud.config import Settings
 from streamfraud.expressions.casts import converted
-from streamfraud.expressions.terms import TEXT
+from streamfraud.expressions.kinds import TEXT
 from streamfraud.intake.characters import passes_luhn, visible
 from streamfraud.primitives.compiled import Array
 from streamfraud.primitives.names import words

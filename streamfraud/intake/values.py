@@ -18,12 +18,12 @@ _NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 _is_whole = re.compile(r"-?[0-9]+\.0").fullmatch
 _GAPS = pa.array(["", "na", "n/a", "#n/a", "nan", "null", "none", "?"])
 # How exports write null, true and false. NA is not listed, because it is also Namibia.
-_LITERALS = {
+LITERALS = {
     **dict.fromkeys(["", "null", "NULL", "\\N", "nan", "NaN"]),
     **dict.fromkeys(["True", "TRUE"], "true"),
     **dict.fromkeys(["False", "FALSE"], "false"),
 }
-_SPELT, _MEANT = pa.array(list(_LITERALS)), pa.array(list(_LITERALS.values()))
+_SPELT, _MEANT = pa.array(list(LITERALS)), pa.array(list(LITERALS.values()))
 
 # The words that mean fraud or not fraud in the major languages, in lower case.
 _YES = """1 true t yes y sim sí si sì s oui ja j tak da да так evet ano igen kyllä ναι نعم כן はい
@@ -69,8 +69,8 @@ def cleaned_text(text: str) -> str | None:
     text = text.strip()
     if text[-2:] == ".0" and _is_whole(text):
         return text[:-2]
-    if text in _LITERALS:
-        return _LITERALS[text]
+    if text in LITERALS:
+        return LITERALS[text]
     return text if text.isascii() else unicodedata.normalize("NFC", text)
 
 

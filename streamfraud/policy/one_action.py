@@ -1,75 +1,87 @@
 """Chooses one payment's action, exactly as `Policy` does for a batch."""
 
+from collections.abc import Callable
 from math import floor, inf, log10, nan
 from struct import Struct
 from typing import Any
 
 from streamfraud.domain.actions import ACTIONS, APPROVE, BLOCKS, REVIEW
 from streamfraud.domain.payments import Line, Payment
-from streamfraud.expressions.terms import BOOLEAN, NUMBER, Row, key_of
-from streamfraud.intake.rule_compiler import SCORE
+from streamfraud.expressions.kinds import BOOLEAN, NUMBER
+from streamfraud.expressions.row import Row
+from streamfraud.intake.rule_compiler import ATTACK, SCORE
 from streamfraud.model.card import ModelCard
 from streamfraud.policy.paces import Paces
 from streamfraud.policy.policy import Lists, Policy
 from streamfraud.primitives.compiled import Array
+from streamfraud.primitives.source import as_list
 
 _BLOCKS, _FLOAT32 = BLOCKS.tolist(), Struct("f")
 
 
 class RowPolicy:
-    """A policy, bound to the float32 `features` that have these `names`."""
+    """A policy, bound to the float32 `features` that have these `names`.
+
+    `match` returns the numbers of the rules that match, and of the segments, which follow them. It
+    takes a payment, its score, the clock, the keys that it is stored under, the lists, and whether
+    it is in an attack.
+    """
 
     def __init__(self, policy: Policy, names: list[str], features: Array) -> None:
-        settings, rules = policy.settings, policy.rules
-        self._policy, self._features = policy, features.data
-        self._zone, self._is_priced = settings.fields.timezone, bool(settings.fields.amount)
-        self._facts = [key_of(name, term.type) for name, term in rules.facts.items()]
-        self._score = key_of(SCORE, NUMBER)
-        self._served = [(key_of(n, NUMBER), names.index(n)) for n in rules.features if n in names]
-        self._unserved = {
-            key_of(name, NUMBER): nan if value is None else value
-            for name, value in policy.before_events.items()
-            if name not in names
-        }
-        self._lookups = [(key_of(key, BOOLEAN), key, *read) for key, read in rules.lookups.items()]
-        self._blocks = [(key_of(f"${n}", BOOLEAN), n, at) for n, at in rules.blocks.items()]
-        self._keyed = [(key_of(n, BOOLEAN), at, set(own)) for n, (at, own) in rules.keyed.items()]
-        self._conditions = [condition.one for condition in rules.conditions]
-        self._absences = {n: list(rules.facts).index(f) for n, f in rules.undeclared.items()}
+        settings, self._policy, self._features = policy.settings, policy, features.data
+        self._is_priced = bool(settings.fields.amount)
         self._actions = [-1 if r.shadow else ACTIONS.index(r.action) for r in settings.rules]
+        self._holdout, self._cap = policy.holdout.tolist(), policy.holdout_cap.tolist()
+        self.match: Callable[[Payment, float, int, list[int], Lists, bool], list[int]]
+        self.match = self._compiled(names)
 
-    def match(
-        self, payment: Payment, score: float, clock: int, keys: list[list[int]], lists: Lists
-    ) -> list[int]:
-        """Returns the numbers of the rules that match, and of the segments, which follow them."""
-        if not self._conditions:
-            return []
-        policy, row = self._policy, Row({}, _unread, self._zone)
-        for name in list(policy.unseen) if policy.unseen else ():
-            if payment.facts[self._absences[name]] == 1:
-                policy.unseen[name] += 1
+    def _compiled(self, names: list[str]) -> Callable[..., Any]:
+        rules, zone = self._policy.rules, self._policy.settings.fields.timezone
+        row = Row(zone, "payment", "score", "clock", "keys", "lists", "is_in_attack")
+        policy, facts = row.name_of(self._policy), [row.variable() for _ in rules.facts]
+        row.add(f"{as_list(facts)} = payment.facts", "hits = []")
+        row.add(f"if {policy}.unseen: {row.call(self._count_absences, 'payment')}")
+        for (name, term), fact in zip(rules.facts.items(), facts, strict=True):
+            row.known(name, term.type, "is_in_attack" if name == ATTACK else fact)
+        row.known(SCORE, NUMBER, "score")
+        for name, blank in self._policy.before_events.items():
+            value = row.constant(nan if blank is None else blank)
+            if name in names:
+                feature = f"{row.name_of(self._features)}[{names.index(name)}]"
+                value = row.let(row.call(_as_written, feature))
+            row.known(name, NUMBER, value)
+        self._write_lookups(row)
+        for at, condition in enumerate(rules.conditions):
+            row.add(f"if {condition.one(row)} == 1: hits.append({at})")
+        row.add(f"if bad: {policy}.bad += 1")
+        return row.compiled(returning="hits")
+
+    def _write_lookups(self, row: Row) -> None:
+        rules, has = self._policy.rules, "found is not None and found.holds"
+        for key, (name, fact) in rules.lookups.items():
+            row.add(
+                f"found = lists.get({row.name_of(key)}, lists.get({row.name_of(name)}))",
+                f"value = payment.listed.get({row.name_of(fact)})",
+            )
+            is_listed = f"nan if value is None else {has}(value.codes, clock, value.text)"
+            row.known(key, BOOLEAN, row.let(is_listed))
+        for name, at in rules.blocks.items():
+            row.add(f"found = lists.get({row.name_of(name)})")
+            is_blocked = f"{has}({{keys[{at}] >> 2, payment.keys[{at}] >> 2}}, clock)"
+            row.known(f"${name}", BOOLEAN, row.let(is_blocked))
+        for name, (at, own) in rules.keyed.items():
+            wanted = row.name_of(frozenset(own))
+            has_key = f"keys[{at}] in {wanted} or payment.keys[{at}] in {wanted}"
+            row.known(name, BOOLEAN, row.let(has_key))
+
+    def _count_absences(self, payment: Payment) -> None:
+        unseen, rules = self._policy.unseen, self._policy.rules
+        facts = dict(zip(rules.facts, payment.facts, strict=True))
+        for name in list(unseen):
+            if facts[rules.undeclared[name]] == 1:
+                unseen[name] += 1
             else:
-                del policy.unseen[name]
-        row.update(zip(self._facts, payment.facts))  # noqa: B905
-        row |= self._unserved
-        row[self._score] = score
-        for key, at in self._served:
-            row[key] = _as_written(self._features[at])
-        for key, lookup, name, fact in self._lookups:
-            watchlist = lists.get(lookup, lists.get(name))
-            if value := payment.listed.get(fact):
-                row[key] = watchlist is not None and watchlist.holds(value.codes, clock, value.text)
-            else:
-                row[key] = nan
-        for key, name, column in self._blocks:
-            watchlist = lists.get(name)
-            codes = keys[0][column] >> 2, keys[-1][column] >> 2
-            row[key] = watchlist is not None and watchlist.holds(codes[: len(keys)], clock)
-        for key, column, wanted in self._keyed:
-            row[key] = keys[0][column] in wanted or keys[-1][column] in wanted
-        results = [condition(row) for condition in self._conditions]
-        policy.bad += row.bad
-        return [at for at, result in enumerate(results) if result == 1] if 1 in results else []
+                del unseen[name]
 
     def decide(
         self,
@@ -95,16 +107,12 @@ class RowPolicy:
         line.action = ruled if ruled >= 0 else (line.own or REVIEW) if is_unread else line.own
         if _BLOCKS[line.action]:
             line.chance = 0.0
-            is_eligible = ruled < 0 and not is_unread and not amount > policy.holdout_cap[segment]
+            is_eligible = ruled < 0 and not is_unread and not amount > self._cap[segment]
             if is_eligible and payment.draw is not None:
-                line.chance = float(policy.holdout[segment])
+                line.chance = self._holdout[segment]
                 if payment.draw < line.chance:
                     line.holdout, line.action = True, APPROVE
         return line
-
-
-def _unread(*_: object) -> tuple[Any, bool]:
-    return nan, False
 
 
 def _as_written(value: float) -> float:

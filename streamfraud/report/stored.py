@@ -9,8 +9,9 @@ import pyarrow.compute as pc
 
 from streamfraud.config import Settings
 from streamfraud.domain.events import FeatureRows
+from streamfraud.expressions.kinds import TEXT
 from streamfraud.expressions.syntax import FIELD, Expr
-from streamfraud.expressions.terms import TEXT, Scope
+from streamfraud.expressions.terms import Scope
 from streamfraud.intake.deriving import read_as
 from streamfraud.intake.facts import as_fact, facts_of
 from streamfraud.intake.intake import DRAW

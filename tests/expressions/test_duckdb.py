@@ -12,10 +12,11 @@ import pytest
 
 from streamfraud.config.schema import Schema
 from streamfraud.expressions.compiler import compile_tree
+from streamfraud.expressions.kinds import NUMBER, TEXT, TIME
 from streamfraud.expressions.syntax import FIELD, parse
-from streamfraud.expressions.terms import NUMBER, TEXT, TIME, Row, Scope, field, to_arrow
+from streamfraud.expressions.terms import Scope, field, to_arrow
 from streamfraud.intake.deriving import read_as
-from streamfraud.intake.one_value import Moment, one_reader
+from streamfraud.intake.one_value import Moment, RecordRow
 
 ROWS = 60
 WORDS = ["a@b.com", "Ann@Mail.org", "éclair", "a.b.c", "12", "-3.5", "x_y%", "a\\b", "ab ab", "b"]
@@ -136,7 +137,8 @@ def test_one_row_gives_the_very_same_value_and_is_bad_just_as_in_a_batch(kind, z
         term = compiled(text := expression(rng, kind, rng.choice([1, 1, 2, 3]))[0])
         column = term.run(scope := Scope(len(table), table, partial(read_as, fields), zone))
         expected = column.to_pylist() if kind == "T" else column.tolist()
-        rows = [Row(record, one_reader(fields), zone) for record in records]
-        found = [term.one(row) if kind == "T" else float(term.one(row)) for row in rows]
+        row = RecordRow(fields)
+        found, bad = zip(*map(row.compiled(f"{term.one(row)}, bad"), records), strict=True)
+        found = found if kind == "T" else map(float, found)
         assert list(map(str, found)) == list(map(str, expected)), text
-        assert [row.bad for row in rows] == scope.bad.tolist(), text
+        assert list(bad) == scope.bad.tolist(), text

@@ -12,7 +12,8 @@ from streamfraud.config.security_codes import refuse_security_codes
 from streamfraud.domain.events import FRAUD, UNKNOWN, VOID
 from streamfraud.domain.timeline import EVENT, SOURCES
 from streamfraud.errors import UserError
-from streamfraud.expressions.terms import NUMBER, TEXT, TIME, Scope, Type
+from streamfraud.expressions.kinds import NUMBER, TEXT, TIME, Type
+from streamfraud.expressions.terms import Scope
 from streamfraud.host import host
 from streamfraud.intake.deriving import Deriver, bad_values, count_bad, given
 from streamfraud.intake.events import UNKNOWN_STATUS

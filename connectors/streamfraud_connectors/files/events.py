@@ -12,7 +12,7 @@ import pyarrow as pa
 from streamfraud.config import Settings
 from streamfraud.domain.timeline import EVENT, IDS, REPORTS, UNPAID, Activities, Kind, event_records
 from streamfraud.errors import UserError
-from streamfraud.expressions.terms import TIME as TIME_TYPE
+from streamfraud.expressions.kinds import TIME as TIME_TYPE
 from streamfraud.host import host
 from streamfraud.intake.events import OUTCOME_FIELDS, EventIntake
 from streamfraud.intake.labels import LabelIntake
