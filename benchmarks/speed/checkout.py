@@ -3,6 +3,7 @@
 It has a million cards, five entities, five derived fields, 20 rules, and times as text.
 """
 
+import shutil
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +11,13 @@ import lightgbm
 import msgspec
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
+from benchmarks.speed.traffic import link_or_copy
+from streamfraud.config import Settings
 from streamfraud.domain.events import Step
 from streamfraud.simulator import START, Simulator
+from streamfraud.storage.lists import ListFolder
 from streamfraud.storage.position import Position
 from streamfraud.storage.workspace import Workspace
 from streamfraud_connectors.codecs.reader import Reader
@@ -22,7 +27,7 @@ from tests.harness.deployment import stored_features, write_config
 SECRET = "the benchmark's secret"
 CARDS = 1_000_000
 QUIET_PER_DAY = 8640  # A payment every ten seconds.
-_HISTORY_DAYS = 8
+_HISTORY_DAYS, _SETTLING = 8, 150_000
 _DOMAINS = np.array(["gmail.com", "web.de", "Outlook.com", "proton.me", "yahoo.fr"])
 _COUNTRIES = np.array(["DE", "FR", "GB", "NL", "ES", "US"])
 _CITIES = np.array(["Berlin", "München", "Paris", "Málaga", "London", "Utrecht", "Köln"])
@@ -120,7 +125,12 @@ def _encoded(rows: pd.DataFrame) -> list[bytes]:
 
 
 def prepare(folder: Path, cards: int = CARDS) -> None:
-    """Writes `history.parquet`, and a workspace `trained` on it, in which each card has paid."""
+    """Writes a workspace `trained`, unless it is there, in which each card has paid.
+
+    Its last rows are ordinary traffic again, or else that would be taken for an attack.
+    """
+    if (folder / "trained").exists():
+        return
     history, config = _days(0, _HISTORY_DAYS), write_config(folder / "history.toml", CONFIG)
     history.assign(time=_as_text(history["time"])).to_parquet(path := folder / "history.parquet")
     env = {"STREAMFRAUD_SECRET": SECRET}
@@ -128,14 +138,36 @@ def prepare(folder: Path, cards: int = CARDS) -> None:
     _train_peer(folder, history)
     workspace = Workspace(folder / "trained")
     engine, reader = workspace.snapshot(), Reader(workspace.settings, SECRET)
-    like = history[-10_000:].assign(time=history["time"].max())
-    for first in range(QUIET_PER_DAY, QUIET_PER_DAY + cards, len(like)):
-        person = first + np.arange(len(like))
-        rows = _with_identity(like, person).assign(id=[f"n{n}" for n in person])
+    like, rng = history[-10_000:].assign(time=history["time"].max()), np.random.default_rng(1)
+    for first in range(0, cards + _SETTLING, len(like)):
+        number = first + np.arange(len(like))
+        if first < cards:
+            rows = _with_identity(like, QUIET_PER_DAY + number)
+        else:
+            rows = _with_payers(history.sample(len(like), random_state=rng), cards, rng)
+        rows = rows.assign(id=[f"n{n}" for n in number], time=like["time"].max())
         fresh = reader.intake.transactions(reader.transactions(_encoded(rows))[0])
         engine.step(Step(fresh, int(fresh.time[-1])))
         engine.ledger.seal()
     workspace.checkpoints.checkpoint(engine, Position())
+
+
+def fresh_copy(folder: Path) -> Path:
+    """Returns a new copy of the trained workspace, with the lists that its rules read."""
+    shutil.rmtree(path := folder / "serving", ignore_errors=True)
+    shutil.copytree(folder / "trained", path, copy_function=link_or_copy)
+    lists = ListFolder(path, Settings.parse(CONFIG), SECRET)
+    lists.add("bad_emails", pa.chunked_array([[f"thief{n}@x.org" for n in range(10_000)]]), None)
+    lists.add("bad_ips", pa.chunked_array([[f"172.16.{n}.0/24" for n in range(200)]]), None)
+    lists.change_keys("blocked.card", range(2**40, 2**50, 2**40), adding=True)
+    return path
+
+
+def _with_payers(rows: pd.DataFrame, cards: int, rng: np.random.Generator) -> pd.DataFrame:
+    """Leaves a twentieth of the payments to the regular customers, and gives the rest to anyone."""
+    rows, rare = rows.copy(), rng.random(len(rows)) < 0.95
+    rows[rare] = _with_identity(rows[rare], QUIET_PER_DAY + rng.integers(cards, size=rare.sum()))
+    return rows
 
 
 def _train_peer(folder: Path, history: pd.DataFrame) -> None:
@@ -155,14 +187,9 @@ def peer(folder: Path) -> tuple[lightgbm.Booster, pd.DataFrame]:
 
 
 def records(count: int, per_second: float | None = None, cards: int = CARDS) -> list[bytes]:
-    """The payments after the history: as the quiet shop has them, or else `per_second`.
-
-    Half are by the shop's regular customers, and half by any of the `cards`.
-    """
-    rows = _days(_HISTORY_DAYS, _HISTORY_DAYS + count // QUIET_PER_DAY + 1)[:count]
-    rng = np.random.default_rng(0)
-    rare = rng.random(count) < 0.5
-    rows[rare] = _with_identity(rows[rare], QUIET_PER_DAY + rng.integers(cards, size=rare.sum()))
+    """The payments after the history: as the quiet shop has them, or else `per_second`."""
+    rows = _days(_HISTORY_DAYS, _HISTORY_DAYS + count // (QUIET_PER_DAY - 1000) + 1)[:count]
+    rows = _with_payers(rows, cards, np.random.default_rng(0))
     if per_second:
         steps = pd.to_timedelta(np.arange(count) * 1e6 // per_second, unit="us")
         rows["time"] = rows["time"][0] + steps

@@ -1,106 +1,114 @@
 """Decisions over HTTP, on a workspace with a million cards, beside FastAPI and LightGBM."""
 
 import os
+import shutil
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
-from itertools import count
+from functools import partial
+from itertools import cycle, islice
 from pathlib import Path
-from statistics import median
 
-import lightgbm
 import msgspec
 import numpy as np
-import pandas as pd
 
-from benchmarks.speed.daemon import RACING, is_training
+from benchmarks.speed import checkout
+from benchmarks.speed.daemon import CLIENTS, RACING, is_training
 from benchmarks.speed.load import percentiles, send
-from benchmarks.speed.traffic import NO_TRAINING, Traffic
+from benchmarks.speed.traffic import NO_TRAINING, PARTITIONS, release
 from benchmarks.tables import print_table
-from streamfraud.domain.events import Step
-from streamfraud.intake.intake import Intake
 from streamfraud.primitives.compiled import Array
 from streamfraud.storage.archive import PARTIAL
-from streamfraud.storage.position import Position
-from streamfraud.storage.workspace import Workspace
-from streamfraud_connectors.codecs.reader import Reader
 from tests.harness.broker import Broker, free_ports
 from tests.harness.command import COMMAND
-from tests.harness.deployment import Run, stored_features
-from tests.harness.fleet import Fleet
+from tests.harness.deployment import Deployment, Run, write_config
 
-_CARDS, _RATE, _SECONDS, _STEP_S = 1_000_000, 500, 20, 5
-_RATES = (500, 750, 1000, 1250, 1500, 2000, 2500, 3000, 4000, 5000, 6000)
+_RATE, _SECONDS, _STEP_S = 500, 20, 5
+_RATES = (500, 1000, 1250, 1500, 1750, 2000, 2500, 3000, 3500, 4000, 5000, 6000)
 _SLOW_MS = 25
+_WARM_UP = 2 * _RATE
 _IDLE = NO_TRAINING | {"workspace": {"checkpoint_batches": 10**9}}
+_SECRET = {"STREAMFRAUD_SECRET": checkout.SECRET}
+_LOADS = ("peer", "idle", "highest", "quiet", "attacks", "checkpoint", "race", "backlog")
 
 
-def measure(folder: Path) -> None:
-    with Broker(folder) as broker:
-        traffic = Traffic(broker, folder, days=8)
-        traffic.squeeze(2000)
-        ready_made = _train_peer(traffic, folder)
-        _add_cards(traffic)
-        bodies, lines = traffic.records[: _RATE * _SECONDS], []
+def measure(folder: Path, loads: Sequence[str] = _LOADS) -> None:
+    checkout.prepare(folder)
+    records = checkout.records(_WARM_UP + _STEP_S * sum(_RATES) + _RATE * _SECONDS, _RATE)
+    bodies, rest = records[_WARM_UP:][: _RATE * _SECONDS], records[_WARM_UP + _RATE * _SECONDS :]
+    ours, lines, highest = partial(_ours, folder, records[:_WARM_UP]), [], []
 
-        def note(name: str, ms: Array) -> None:
-            lines.append([name, len(ms), *map(str, percentiles(ms))])
+    def note(name: str, ms: Array) -> None:
+        lines.append([name, len(ms), *map(str, percentiles(ms))])
+        print(*lines[-1], file=sys.stderr)
 
+    if "peer" in loads:
+        ready_made = _ready_made(folder, len(rest))
         with _peer(folder) as port:
+            send(port, ready_made[:_WARM_UP], _RATE, folder)
             note("FastAPI and LightGBM", send(port, ready_made[: len(bodies)], _RATE, folder)[1])
-            theirs = _highest(port, ready_made, folder)
-        with _ours(traffic, **_IDLE) as (_, server):
+            if "highest" in loads:
+                highest.append(["The peer", _highest(port, ready_made, folder)])
+        note("A bare write and sync", _sync_ms(folder))
+    if "idle" in loads:
+        with ours(_IDLE) as server:
             note("Idle", send(server.port, bodies, _RATE, folder)[1])
-            ours = _highest(server.port, traffic.records[len(bodies) :], folder)
-        with _ours(traffic, **NO_TRAINING) as (site, server):
-            writing = site.workspace / "checkpoints"
+    if "highest" in loads:
+        with ours(NO_TRAINING) as server:
+            highest.append(["Ours", _highest(server.port, bodies + rest, folder)])
+    if "quiet" in loads:
+        quiet = checkout.records(_WARM_UP + len(bodies))
+        with _ours(folder, quiet[:_WARM_UP], _IDLE) as server:
+            note("A quiet shop's times", send(server.port, quiet[_WARM_UP:], _RATE, folder)[1])
+    if "attacks" in loads:
+        with ours(_IDLE | {"attacks": {"action": "review"}}) as server:
+            note("Acting on attacks", send(server.port, bodies, _RATE, folder)[1])
+    if "checkpoint" in loads:
+        with ours(NO_TRAINING | {"workspace": {"checkpoint_batches": 100}}) as server:
+            writing = folder / "serving" / "checkpoints"
             with _sampled(lambda: any(writing.glob(f"*{PARTIAL}"))) as held:
                 sent, ms = send(server.port, bodies, _RATE, folder)
             note("During a checkpoint", ms[held(sent)])
-        with _ours(traffic, **_IDLE | RACING) as (_, server):
+    if "race" in loads:
+        with ours(_IDLE | RACING) as server:
             server.wait_for("training")
             sent, ms = send(server.port, bodies, _RATE, folder)
             note("During a race", ms[is_training(server, sent)])
-        for client in ("kafka-python", "confluent-kafka"):
-            with _ours(traffic, "run", kafka={"client": client}, **_IDLE) as (site, server):
-                server.wait_for("ready")
-                traffic.release(site, len(bodies))
-                ms = send(server.port, bodies, _RATE, folder)[1]
-                assert server.metric("consumer_lag_records", topic=site.topics["transactions"])
-                read = server.metric("decisions_total") - server.metric("inline_decisions_total")
-                note(f"During a backlog, {client}, read at {read / _SECONDS:.0f} a second", ms)
+    if "backlog" in loads:
+        for name, ms in _backlogs(folder, records[:_WARM_UP], bodies, rest):
+            note(name, ms)
     print_table(f"Latency in ms at {_RATE} a second", ["", "Requests", "p50", "p99"], lines)
-    header = ["Ours", "Peer", "One fsync, ms"]
-    print_table(
-        f"Highest rate with a p99 under {_SLOW_MS} ms", header, [[ours, theirs, _sync_ms(folder)]]
-    )
+    print_table(f"Highest rate with a p99 under {_SLOW_MS} ms", ["", "A second"], highest)
 
 
-def _train_peer(traffic: Traffic, folder: Path) -> list[bytes]:
-    """It learns from our features, and is sent them ready made."""
-    X = stored_features(traffic.trained).select_dtypes("number")
-    fraud = pd.read_parquet(folder / "history.parquet").set_index("id")["fraud"][X.index]
-    keys = {"objective": "binary", "learning_rate": 0.05, "verbose": -1}
-    lightgbm.train(keys, lightgbm.Dataset(X.values, fraud), 200).save_model(folder / "peer.txt")
-    rows = X[-_RATES[-1] * _STEP_S :].astype(float).round(4)
+def _backlogs(
+    folder: Path, warm_up: list[bytes], bodies: list[bytes], backlog: list[bytes]
+) -> Iterator[tuple[str, Array]]:
+    with Broker(folder) as broker:
+        for client in CLIENTS:
+            site = Deployment(broker, folder, {}, PARTITIONS)
+            kafka = {"bootstrap_servers": broker.address, "group": site.group, "client": client}
+            with _ours(folder, warm_up, _IDLE | {"kafka": kafka | site.topics}) as server:
+                release(broker, topic := site.topics["transactions"], backlog)
+                before = _from_kafka(server)
+                ms = send(server.port, bodies, _RATE, folder)[1]
+                assert server.metric("consumer_lag_records", topic=topic)
+                rate = (_from_kafka(server) - before) / _SECONDS
+                yield f"During a backlog, {client}, read at {rate:.0f} a second", ms
+
+
+def _from_kafka(server: Run) -> float:
+    return server.metric("decisions_total") - server.metric("inline_decisions_total")
+
+
+def _ready_made(folder: Path, count: int) -> list[bytes]:
+    """The peer is sent our features. It keeps no state, so it may get a body again."""
+    rows = checkout.peer(folder)[1].round(4)
     pairs = zip(rows.index, rows.values.tolist(), strict=True)
-    return [msgspec.json.encode({"id": id, "features": row}) for id, row in pairs]
-
-
-def _add_cards(traffic: Traffic) -> None:
-    """One payment by each, at the end of the history."""
-    workspace = Workspace(traffic.trained)
-    engine, reader = workspace.snapshot(), Reader(workspace.settings, "")
-    like, intake = list(map(msgspec.json.decode, traffic.records[:10_000])), Intake(engine.settings)
-    for first in range(0, _CARDS, len(like)):
-        new = ({"id": f"n{n}", "card": f"new {n}", "time": like[0]["time"]} for n in count(first))
-        records = [msgspec.json.encode(row | own) for row, own in zip(like, new, strict=False)]
-        fresh = intake.transactions(reader.transactions(records)[0])
-        engine.step(Step(fresh, int(fresh.time[-1])))
-        engine.ledger.seal()
-    workspace.checkpoints.checkpoint(engine, Position())
+    bodies = [msgspec.json.encode({"id": id, "features": row}) for id, row in pairs]
+    return list(islice(cycle(bodies), count))
 
 
 @contextmanager
@@ -113,19 +121,24 @@ def _peer(folder: Path) -> Iterator[int]:
 
 
 @contextmanager
-def _ours(traffic: Traffic, role: str = "serve", **keys: object) -> Iterator[tuple[Fleet, Run]]:
-    with traffic.site(http={"port": 0}, **keys) as site:
-        os.sync()
-        with closing(Run([*COMMAND, role, "--config", site.config], site.folder / "log")) as run:
-            run.answering().decide(traffic.records[-1])
-            yield site, run
+def _ours(folder: Path, warm_up: list[bytes], changes: dict[str, dict]) -> Iterator[Run]:
+    path, keys = checkout.fresh_copy(folder), dict(checkout.CONFIG)
+    places = {"workspace": {"path": path}, "http": {"port": 0}, "metrics": {"port": 0}}
+    for layer in changes, places:
+        keys |= {name: keys.get(name, {}) | own for name, own in layer.items()}
+    config = write_config(folder / "serving.toml", keys)
+    command = [*COMMAND, "run" if "kafka" in keys else "serve", "--config", config]
+    os.sync()
+    with closing(Run(command, folder / "serving.log", _SECRET)) as run:
+        send(run.answering().port, warm_up, _RATE, folder)
+        yield run
+    shutil.rmtree(path)
 
 
 def _highest(port: int, bodies: Sequence[bytes], folder: Path) -> int:
-    """It goes up until two rates in a row are too slow. The peer may be sent a body again."""
+    """It goes up until two rates in a row are too slow."""
     best = misses = first = 0
     for rate in _RATES:
-        first = 0 if first + rate * _STEP_S > len(bodies) else first
         own, first = bodies[first : first + rate * _STEP_S], first + rate * _STEP_S
         p50, p99 = percentiles(send(port, own, rate, folder)[1])
         print(f"{rate} a second: p50 {p50}, p99 {p99}", file=sys.stderr)
@@ -157,13 +170,14 @@ def _sampled(holds: Callable[[], bool]) -> Iterator[Callable[[Array], Array]]:
             ended.append(True)
 
 
-def _sync_ms(folder: Path) -> float:
+def _sync_ms(folder: Path) -> Array:
+    """It appends about what one payment does, at about the same rate."""
     times = []
     with (folder / "synced").open("ab", buffering=0) as file:
-        for _ in range(500):
-            time.sleep(0.002)
+        for _ in range(_RATE * _STEP_S):
+            time.sleep(1 / _RATE)
             began = time.perf_counter()
-            file.write(bytes(1500))
+            file.write(bytes(4000))
             os.fsync(file.fileno())
             times.append(time.perf_counter() - began)
-    return 1000 * median(times)
+    return 1000 * np.array(times)

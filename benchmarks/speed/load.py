@@ -29,4 +29,4 @@ def send(port: int, bodies: Sequence[bytes], rate: int, folder: Path) -> tuple[A
 
 
 def percentiles(ms: Array) -> list[float]:
-    return list(np.percentile(ms, [50, 99], method="inverted_cdf").round(1))
+    return list(np.percentile(ms, [50, 99], method="inverted_cdf").round(2))

@@ -4,7 +4,6 @@ It is one thread's own time, which other work on the machine changes less than i
 """
 
 import gc
-import shutil
 import time
 from collections import defaultdict
 from collections.abc import Generator, Sequence
@@ -13,13 +12,11 @@ from threading import Event
 
 import msgspec
 import numpy as np
-import pyarrow as pa
 
 from benchmarks.speed import checkout
 from benchmarks.tables import print_table
 from streamfraud.config import Settings
 from streamfraud.runtime.node import Node
-from streamfraud.storage.lists import ListFolder
 from streamfraud.storage.workspace import for_daemon
 from streamfraud_connectors.http.batcher import PendingRequest, RequestBatcher
 
@@ -70,8 +67,7 @@ class Requests:
 
 
 def measure(folder: Path, cards: int = checkout.CARDS) -> None:
-    if not (folder / "trained").exists():
-        checkout.prepare(folder, cards)
+    checkout.prepare(folder, cards)
     shops = {"500 a second": 500, "One in ten seconds": None}
     costs = [_costs(folder, checkout.records(_PAYMENTS, rate, cards)) for rate in shops.values()]
     lines = [[kind, *(round(1e6 * np.median(own[kind])) for own in costs)] for kind in _KINDS]
@@ -80,16 +76,9 @@ def measure(folder: Path, cards: int = checkout.CARDS) -> None:
 
 
 def _costs(folder: Path, records: Sequence[bytes]) -> dict[str, list[float]]:
-    shutil.rmtree(path := folder / "serving", ignore_errors=True)
-    shutil.copytree(folder / "trained", path)
+    path = checkout.fresh_copy(folder)
     settings = Settings.parse(checkout.CONFIG | {"training": {"min_frauds": 10**9}})
     with for_daemon(path, settings, checkout.SECRET) as workspace:
-        lists = ListFolder(path, settings, checkout.SECRET)
-        lists.add(
-            "bad_emails", pa.chunked_array([[f"thief{n}@x.org" for n in range(10_000)]]), None
-        )
-        lists.add("bad_ips", pa.chunked_array([[f"172.16.{n}.0/24" for n in range(200)]]), None)
-        lists.change_keys("blocked.card", range(2**40, 2**50, 2**40), adding=True)
         (node := Node(workspace, checkout.SECRET)).open()
         gc.freeze()
         node.run(Event(), requests := Requests(node, settings, records))

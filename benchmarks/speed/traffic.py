@@ -26,9 +26,20 @@ _PER_DAY, _HISTORY_DAYS = 40_000, 8
 NO_TRAINING = {"training": {"min_frauds": 10**9}}
 
 
-def _share(source: str, target: str) -> None:
+def release(broker: Broker, topic: str, records: list[bytes]) -> None:
+    """Write the records in one transaction, so that they appear at once, as this returns."""
+    options = {"transactional.id": "load", "queue.buffering.max.messages": 0}
+    producer = Producer({"bootstrap.servers": broker.address, **options})
+    producer.init_transactions()
+    producer.begin_transaction()
+    for at, record in enumerate(records):
+        producer.produce(topic, record, None, at % PARTITIONS)
+    producer.commit_transaction()
+
+
+def link_or_copy(source: str, target: str) -> None:
     """Only a journal changes in place. To copy a gigabyte would slow the disk's syncs for long."""
-    (shutil.copy if source.endswith((".log", "lock")) else os.link)(source, target)
+    (shutil.copy if source.endswith((".log", "lock", ".sqlite")) else os.link)(source, target)
 
 
 class Traffic:
@@ -65,7 +76,7 @@ class Traffic:
     @contextmanager
     def site(self, **changes: Any) -> Iterator[Fleet]:
         folder = self._folder / uuid.uuid4().hex
-        shutil.copytree(self.trained, folder / "workspace", copy_function=_share)
+        shutil.copytree(self.trained, folder / "workspace", copy_function=link_or_copy)
         config = self._keys | {n: self._keys.get(n, {}) | keys for n, keys in changes.items()}
         with closing(Fleet(self._broker, folder, config, PARTITIONS)) as site:
             site.send("labels", self.labels)
@@ -86,14 +97,8 @@ class Traffic:
     def producer(self, **options: Any) -> Producer:
         return Producer({"bootstrap.servers": self._broker.address, **options})
 
-    def release(self, site: Fleet, first: int = 0) -> None:
-        """Write the records in one transaction, so that they appear at once, as this returns."""
-        producer = self.producer(**{"transactional.id": "load", "queue.buffering.max.messages": 0})
-        producer.init_transactions()
-        producer.begin_transaction()
-        for at, record in enumerate(self.records[first:]):
-            producer.produce(site.topics["transactions"], record, None, at % PARTITIONS)
-        producer.commit_transaction()
+    def release(self, site: Fleet) -> None:
+        release(self._broker, site.topics["transactions"], self.records)
 
     def await_commit(self, site: Fleet, *runs: Run) -> None:
         topic = site.topics["transactions"]

@@ -114,9 +114,8 @@ class RecordIntake:
         fault = f"{row.call(self._first_fault, 'faulty')} if faulty or bad else None"
         parts = ["id", "key", "time", "time", as_list(numbers), "nominals", "keys", checksum]
         parts += [as_list(facts.values()), "listed", "draw", "is_unconverted", "written_keys"]
-        return row.compiled(
-            row.call(Payment, *parts, "shown", fault if intake.computes else "None")
-        )
+        parts += ["shown", fault if intake.computes else "None"]
+        return row.compiled(returning=row.call(Payment, *parts))
 
     def _write_number(self, name: str) -> str:
         self._row.add("bad = False")

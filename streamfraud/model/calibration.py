@@ -1,6 +1,8 @@
 """Turns a forest's output, which balancing has inflated, into a probability of fraud."""
 
+from bisect import bisect_right
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.special import expit, log_expit, logit
@@ -26,14 +28,20 @@ class Calibration:
     heights: Array
 
     def __call__(self, raw: Array) -> Array:
-        x = logit(raw)
-        beyond = x - x.clip(self.knots[0], self.knots[-1])
-        return np.asarray(expit(np.interp(x, self.knots, self.heights) + beyond))
+        x, (starts, heights, slopes) = logit(raw), map(np.array, self._pieces)
+        at = self.knots.searchsorted(x, "right")
+        return np.asarray(expit(slopes[at] * (x - starts[at]) + heights[at]))
 
     def of_one(self, raw: float) -> float:
-        x = one_logit(raw)
-        beyond = x - min(max(x, self.knots.item(0)), self.knots.item(-1))
-        return one_expit(np.interp(x, self.knots, self.heights) + beyond)
+        x, (starts, heights, slopes) = one_logit(raw), self._pieces
+        at = bisect_right(starts, x, 1) - 1
+        return one_expit(slopes[at] * (x - starts[at]) + heights[at])
+
+    @cached_property
+    def _pieces(self) -> list[list[float]]:
+        """Each piece's starting knot, its height there and its slope. The first runs backwards."""
+        slopes = [1.0, *(np.diff(self.heights) / np.diff(self.knots)).tolist(), 1.0]
+        return [*([own.item(0), *own.tolist()] for own in (self.knots, self.heights)), slopes]
 
     @classmethod
     def fit(

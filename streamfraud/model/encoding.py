@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Mapping, Set
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +10,6 @@ import pyarrow.compute as pc
 from streamfraud.domain.events import FeatureRows
 from streamfraud.features.layout import Layout
 from streamfraud.ml.trees.binning import MAX_BINS
-from streamfraud.primitives.columns import lower_one
 from streamfraud.primitives.compiled import Array
 from streamfraud.primitives.durations import DAY
 
@@ -67,17 +65,6 @@ class Encoding:
     @property
     def nominal(self) -> Array:
         return np.arange(len(self.columns) + len(self.vocabularies)) >= len(self.columns)
-
-    @cached_property
-    def _places(self) -> list[dict[str, int]]:
-        return [{v: at for at, v in enumerate(known.to_pylist())} for known in self.vocabularies]
-
-    def code(self, field: int, value: str | None) -> float:
-        """Returns what `matrix` has for one value of a nominal field."""
-        if value is None or not (places := self._places[field]):
-            return np.nan
-        code = places.get(lower_one(value))
-        return len(self.vocabularies[field]) if code is None else code
 
     def matrix(self, rows: FeatureRows) -> Array:
         X = np.empty((len(rows), len(self.columns) + len(self.vocabularies)), np.float32)

@@ -1,11 +1,14 @@
 """Scores and explains one row of features, exactly as `Model` does a batch."""
 
+from math import nan
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from streamfraud.ml.trees.one_row import RowForest
 from streamfraud.model.model import Model
+from streamfraud.primitives.columns import lower_one
 from streamfraud.primitives.compiled import Array
 from streamfraud.primitives.program import Program
 
@@ -15,37 +18,42 @@ class RowScorer:
 
     def __init__(self, model: Model, names: list[str], features: Array) -> None:
         self._model, self._names = model, model.used_features
-        count = len(model.encoding.columns)
+        count, vocabularies = len(model.encoding.columns), model.encoding.vocabularies
         numbers = {name: at for at, name in enumerate(names[: len(features)])}
         fields = {name: at for at, name in enumerate(names[len(features) :])}
         self._fields = [fields.get(name) for name in self._names[count:]]
         self._row = row = np.full(len(self._names), np.nan, np.float32)
-        self._codes_of_nominals, self._program = row[count:].data, Program()
+        self._codes_of_nominals: Any = row[count:].data
+        self._vocabularies = [
+            (at, field, {value: code for code, value in enumerate(known.to_pylist())}, len(known))
+            for at, (field, known) in enumerate(zip(self._fields, vocabularies, strict=True))
+            if field is not None and len(known)
+        ]
+        self._program = Program()
         served = [at for at, name in enumerate(self._names[:count]) if name in numbers]
         for run in np.split(served, np.flatnonzero(np.diff(served) > 1) + 1) if served else ():
             places = [numbers[self._names[at]] for at in run]
             self._program.gather(features, places, row[run[0] : run[-1] + 1])
-        self._codes = model.bins.plan(self._program, row)
-        self._estimate = model.forest.plan(self._program, self._codes)
+        self._forest = RowForest(model.forest, self._program, model.bins.plan(self._program, row))
         self._nominals: list[str | None] = []
 
     def score(self, nominals: list[str | None]) -> float:
         """Scores the features as they now are. `reasons` then explains that score."""
-        self._nominals, code = nominals, self._model.encoding.code
-        for at, field in enumerate(self._fields):
-            if field is not None:
-                self._codes_of_nominals[at] = code(at, nominals[field])  # type: ignore[call-overload]
+        self._nominals, codes = nominals, self._codes_of_nominals
+        for at, field, known, other in self._vocabularies:
+            value = nominals[field]
+            codes[at] = nan if value is None else known.get(lower_one(value), other)
         self._program.run()
-        return self._model.calibration.of_one(self._estimate())
+        return self._model.calibration.of_one(self._forest.prediction())
 
     def reasons(self, count: int) -> list[dict[str, Any]]:
-        contributions = self._model.forest.contributions(self._codes)[0]
-        top = (-contributions).argsort(kind="stable")[:count]
-        return [
-            {"feature": self._names[at], "value": self._value(at), "contribution": size}
-            for at, size in zip(top.tolist(), contributions[top].tolist(), strict=True)
-            if size > 0
-        ]
+        contributions, reasons = self._forest.contributions(), list[dict[str, Any]]()
+        for _ in range(count):
+            if not (size := contributions.item(at := int(contributions.argmax()))) > 0:
+                break
+            value, contributions[at] = self._value(at), 0
+            reasons.append({"feature": self._names[at], "value": value, "contribution": size})
+        return reasons
 
     def _value(self, at: int) -> str | None:
         if (nominal := at - len(self._row) + len(self._fields)) >= 0:

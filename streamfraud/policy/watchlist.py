@@ -1,7 +1,7 @@
 """A list as the engine holds it in memory: a hash, or code, for each value and each IP range."""
 
 from bisect import bisect_left
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -56,18 +56,27 @@ class Watchlist:
             found[rows[self.has(codes, clock[rows])]] = True
         return found
 
-    def holds(self, codes: Sequence[int], clock: int, address: str = "") -> bool:
+    def holds(self, codes: Iterable[int], clock: int, address: str = "") -> bool:
         """Returns whether it `has` any of one value's codes, or `covers` it as an `address`."""
-        if address and len(self.prefixes):
-            codes = [*codes, *codes_around(address, self.prefixes.tolist())]
+        listed, added, removed, prefixes = self._plain
+        if address and prefixes:
+            codes = [*codes, *codes_around(address, prefixes)]
         for code in codes:
-            if _place(self.added, code) >= 0:
+            if added and _place(added, code) >= 0:
                 return True
-            at = _place(self.codes, code)
-            is_listed = at >= 0 and (self.since is None or self.since[at] <= clock)
-            if is_listed and _place(self.removed, code) < 0:
+            at = _place(listed, code)
+            if (
+                at >= 0
+                and (self.since is None or self.since[at] <= clock)
+                and _place(removed, code) < 0
+            ):
                 return True
         return False
+
+    @cached_property
+    def _plain(self) -> tuple[Any, ...]:
+        """The arrays in a form that is quicker to search for one value."""
+        return self.codes.data, self.added.data, self.removed.data, self.prefixes.tolist()
 
     def state(self) -> dict[str, Any]:
         """Returns what a fleet's learner sends to its workers."""
@@ -86,9 +95,9 @@ class Watchlist:
         return len(self.codes) - int(changed.sum()) + len(self.added)
 
 
-def _place(entries: Array, code: int) -> int:
-    at = bisect_left(view := entries.data, code) if len(entries) else 0
-    return at if at < len(entries) and view[at] == code else -1
+def _place(entries: Sequence[int], code: int) -> int:
+    at = bisect_left(entries, code)
+    return at if at < len(entries) and entries[at] == code else -1
 
 
 def find_sorted(entries: Array, codes: Array) -> tuple[Array, Array]:

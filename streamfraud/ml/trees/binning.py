@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from streamfraud.primitives.compiled import Array, lean_kernel
+from streamfraud.primitives.compiled import Array, inner, lean_kernel
 from streamfraud.primitives.program import Program
 
 MISSING = 0
@@ -63,7 +63,7 @@ class Bins:
         """Has a program encode one row of float32. Returns its codes, of shape (1, features)."""
         codes: Array = np.zeros((1, len(row)), self._code)
         bins = self._heaps, self.edges, self.starts, self.nominal
-        program.call(_encode, row[None], *bins, np.empty(_BLOCK, np.uint64), codes)
+        program.call(_encode_row, row, *bins, np.empty(len(row), np.uint64), codes[0])
         return codes
 
     @cached_property
@@ -142,8 +142,7 @@ def _encode(
     for first in range(0, len(X), _BLOCK):
         block, out = X[first : first + _BLOCK], codes[first : first + _BLOCK]
         for feature in range(len(heaps)):
-            heap, start, level = heaps[feature], starts[feature], 1
-            count = starts[feature + 1] - start
+            heap, own, level = heaps[feature], edges[starts[feature] : starts[feature + 1]], 1
             for row in range(len(block)):
                 places[row] = 1
             while level < size:
@@ -151,7 +150,29 @@ def _encode(
                     places[row] += places[row] + (heap[places[row]] < block[row, feature])
                 level *= 2
             for row in range(len(block)):
-                value, rank = block[row, feature], np.int64(places[row]) - size
-                if nominal[feature] and rank < count and edges[start + rank] != value:
-                    rank = count
-                out[row, feature] = (rank + 1) * (value == value)
+                rank = np.int64(places[row]) - size
+                out[row, feature] = _code(block[row, feature], rank, own, nominal[feature])
+
+
+@lean_kernel
+def _encode_row(
+    row: Array, heaps: Array, edges: Array, starts: Array, nominal: Array, places: Array, out: Array
+) -> None:
+    """Do the same for one row. Its features search together, so their cache misses overlap."""
+    size, level = heaps.shape[1], 1
+    for feature in range(len(row)):
+        places[feature] = 1
+    while level < size:
+        for feature in range(len(row)):
+            places[feature] += places[feature] + (heaps[feature, places[feature]] < row[feature])
+        level *= 2
+    for feature in range(len(row)):
+        own, rank = edges[starts[feature] : starts[feature + 1]], np.int64(places[feature]) - size
+        out[feature] = _code(row[feature], rank, own, nominal[feature])
+
+
+@inner
+def _code(value: float, rank: int, edges: Array, is_nominal: bool) -> int:
+    if is_nominal and rank < len(edges) and edges[rank] != value:
+        rank = len(edges)
+    return (rank + 1) * (value == value)

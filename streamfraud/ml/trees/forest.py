@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from math import copysign
 from typing import Any
 
 import numpy as np
@@ -14,12 +13,11 @@ from scipy.special import expit, logit
 
 from streamfraud.ml.trees.growing import ANY_CODE, CHILD, FEATURE, LOW, WIDTH
 from streamfraud.primitives.compiled import Array, in_threads, inner, lean_kernel, trailing_zeros
-from streamfraud.primitives.odds import one_expit, one_logit
-from streamfraud.primitives.program import Program
 
 _ROWS_PER_THREAD = 4096
-_BAGGED_SHARE = 1 / 3  # In a blend. Bagging is rarely much better, and sometimes much worse.
-_MAX_LOG_ODDS = 30  # Much beyond this, a probability would round to 1.
+BAGGED_SHARE = 1 / 3  # In a blend. Bagging is rarely much better, and sometimes much worse.
+MAX_LOG_ODDS = 30  # Much beyond this, a probability would round to 1.
+LEAST_TOTAL = 1e-12  # Steps that add up to less are scaled as if they made this.
 _BLOCK = 64  # Rows that go down the trees together: one for each bit of an int64.
 
 
@@ -72,33 +70,10 @@ class Forest:
         def walk(first: int) -> Array:
             part = codes[first : first + _ROWS_PER_THREAD]
             blocks = in_blocks(part)
-            return self._estimate(*(self.sums(blocks, roots, len(part)).T for roots in self._parts))
+            return self._estimate(*(self.sums(blocks, roots, len(part)).T for roots in self.parts))
 
         starts = range(0, len(codes), _ROWS_PER_THREAD)
         return np.concatenate(in_threads(walk, starts, threads)) if len(starts) > 1 else walk(0)
-
-    def plan(self, program: Program, codes: Array) -> Callable[[], float]:
-        """Has a program walk one row. Returns a function that then gives the row's prediction."""
-        blocks, sums = in_blocks(codes), program.fresh(np.zeros((2, 1, 1)))
-        program.call(_fill_blocks, codes, blocks)
-        for roots, own in zip(self._parts, sums, strict=True):
-            lists = np.empty((3, 2 * len(roots) + 2), np.int64)
-            program.call(_add_leaves, blocks, self.nodes, self.values, roots, lists, own)
-        bagged, flat = len(self.roots) - self.boosted, sums.ravel()
-
-        def estimate() -> float:
-            votes, odds = flat.tolist()
-            if not self.boosted:
-                return float(votes / bagged)
-            boosted = _one_probability(odds)
-            if not bagged:
-                return boosted
-            share = _BAGGED_SHARE
-            return _one_probability(
-                share * one_logit(votes / bagged) + (1 - share) * one_logit(boosted)
-            )
-
-        return estimate
 
     def sums(self, blocks: Array, roots: Array, rows: int) -> Array:
         """Sum the leaf values that each row reaches from `roots`. Shape: (classes - 1, rows)."""
@@ -111,7 +86,7 @@ class Forest:
     @property
     def baseline(self) -> float:
         """The last class's estimate before any feature is looked at."""
-        return float(self._estimate(*self._starts))
+        return float(self._estimate(*self.starts))
 
     def contributions(self, codes: Array) -> Array:
         """Return how much each feature adds to the last class's estimate: (rows, features).
@@ -120,26 +95,27 @@ class Forest:
         log-odds are all scaled by one factor.
         """
         steps = np.zeros((2, *codes.shape))
-        for roots, sums in zip(self._parts, steps, strict=True):
-            _add_steps(codes, self.nodes, self.values, roots, sums)
+        for roots, sums in zip(self.parts, steps, strict=True):
+            add_steps(codes, self.nodes, self.values, roots, sums)
         bagged = len(self.roots) - self.boosted
         votes, odds = steps[0] / max(bagged, 1), steps[1]
         if not self.boosted:
             return np.asarray(votes)
-        vote, start = self._starts
+        vote, start = self.starts
         if bagged:
-            vote, share = vote / bagged, _BAGGED_SHARE
+            vote, share = vote / bagged, BAGGED_SHARE
             odds = share * _rescaled(votes, vote, logit) + (1 - share) * odds
             start = share * logit(vote) + (1 - share) * start
         return _rescaled(odds, start, _probability)
 
     @cached_property
-    def _starts(self) -> list[Any]:
+    def starts(self) -> list[Any]:
         """The sums of the bagged roots' values, and of the boosted ones'."""
-        return [self.values[roots, -1].sum() for roots in self._parts]
+        return [self.values[roots, -1].sum() for roots in self.parts]
 
     @property
-    def _parts(self) -> tuple[Array, Array]:
+    def parts(self) -> tuple[Array, Array]:
+        """The roots of the bagged trees, and those of the boosted ones."""
         bagged = len(self.roots) - self.boosted
         return self.roots[:bagged], self.roots[bagged:]
 
@@ -159,7 +135,7 @@ class Forest:
         leaf = (child == index) & (nodes[:, LOW] == 0) & (nodes[:, WIDTH] == ANY_CODE)
         if type(self.boosted) is not int or not 0 <= self.boosted <= len(self.roots):
             return False
-        votes = self.values[: self._parts[1].min(initial=count)]
+        votes = self.values[: self.parts[1].min(initial=count)]
         return bool(
             np.all(leaf | ((child > index) & (child + 1 < count)))
             and np.all(nodes[:, FEATURE] < features)
@@ -171,7 +147,7 @@ class Forest:
 
 
 def blended(bagged: Array, boosted: Array) -> Array:
-    return _probability(_BAGGED_SHARE * logit(bagged) + (1 - _BAGGED_SHARE) * logit(boosted))
+    return _probability(BAGGED_SHARE * logit(bagged) + (1 - BAGGED_SHARE) * logit(boosted))
 
 
 def in_blocks(codes: Array) -> Array:
@@ -182,17 +158,13 @@ def in_blocks(codes: Array) -> Array:
 
 
 def _probability(odds: Array) -> Array:
-    return np.asarray(expit(np.minimum(np.maximum(odds, -_MAX_LOG_ODDS), _MAX_LOG_ODDS)))
-
-
-def _one_probability(odds: float) -> float:
-    return one_expit(odds if abs(odds) < _MAX_LOG_ODDS else copysign(_MAX_LOG_ODDS, odds))
+    return np.asarray(expit(np.minimum(np.maximum(odds, -MAX_LOG_ODDS), MAX_LOG_ODDS)))
 
 
 def _rescaled(steps: Array, start: float, function: Callable[[Any], Array]) -> Array:
     """Scale each row's steps to add up to `function(start + their sum) - function(start)`."""
     total = steps.sum(axis=1, keepdims=True)
-    total[np.abs(total) < 1e-12] = 1e-12
+    total[np.abs(total) < LEAST_TOTAL] = LEAST_TOTAL
     return np.asarray(steps * (function(start + total) - function(start)) / total)
 
 
@@ -275,7 +247,7 @@ def _append(entries: Array, size: int, node: Any, rows: Any) -> int:
 
 
 @lean_kernel
-def _add_steps(codes: Array, nodes: Array, values: Array, roots: Array, sums: Array) -> None:
+def add_steps(codes: Array, nodes: Array, values: Array, roots: Array, sums: Array) -> None:
     for tree in range(len(roots)):
         for row in range(len(codes)):
             at = np.int64(roots[tree])
