@@ -11,6 +11,8 @@ from streamfraud.ledger.log import Log
 from streamfraud.ledger.numbers import unpacked
 from streamfraud.primitives.compiled import Array
 
+MOST_EARLIER = 254  # The ledger keeps an entity's count of earlier payments in one byte.
+
 
 class Columns:
     """The names of a schema's columns.

@@ -81,6 +81,18 @@ class AttackWatcher:
         self._undecided = None
         return self._flags
 
+    def outlook(self) -> tuple[Recent | None, int, int, list[Attack]]:
+        """Judges every row, and returns what the next are judged by, for a `Lookout`.
+
+        That is the recent rows, the row at which their period ends, the row before which no surge
+        is looked at, and the open attacks.
+        """
+        self.watch()
+        if not self.is_on:
+            return None, -NEVER, 0, []
+        recent = self._ready() if self.cursor < self._period.stop else None
+        return recent, self._period.stop, self._rested_at, self._open
+
     @property
     def acting(self) -> list[Attack]:
         """The attacks in progress whose rules, together, fit within `attacks.max_share`."""

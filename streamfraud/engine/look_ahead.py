@@ -18,6 +18,7 @@ class Queue:
 
     def __init__(self, due: Array, rows: Array) -> None:
         self._due: list[int] = [*due.tolist(), -NEVER]
+        self.first_due = self._due[0]
         self._rows, self._size, self.done = rows.tobytes(), rows.itemsize, 0
 
     def count_until(self, clock: int) -> int:
@@ -59,6 +60,8 @@ class LookAhead:
                 rows["keys"][:, 0] = keys
         self.events, self.horizon = Queue(due, rows), min(matured_by, counted_by)
 
+        self._first_due = min(self.maturing.first_due, self.events.first_due)
+
         self._program, self._key = Program(), np.zeros(1, np.uint64)
         pools = [pool for pool in (engine.joiner.orphans, *engine.follower.matcher.pools) if pool]
         self._found = found = np.full(1 + len(pools), -1)
@@ -66,6 +69,12 @@ class LookAhead:
         for place, pool in enumerate(pools, 1):
             pool.plan_find(self._program, self._key, found[place : place + 1])
         self._nowhere = found.tobytes()
+
+    def count_until(self, clock: int) -> int:
+        """Returns how many rows mature, and how many events count, by this event time."""
+        if clock < self._first_due:
+            return 0
+        return self.maturing.count_until(clock) + self.events.count_until(clock)
 
     def is_half_used(self, payments: int) -> bool:
         return 2 * max(payments, self.maturing.done) >= self._most

@@ -7,7 +7,9 @@ its payments later, as one batch. tests/engine/test_plan.py holds the two paths 
 
 from math import nan
 
+from streamfraud.attacks.lookout import Lookout
 from streamfraud.domain.actions import APPROVE, BLOCKS
+from streamfraud.domain.events import EARLIER_PAYMENTS
 from streamfraud.domain.payments import Decided, Payment, Run
 from streamfraud.engine.engine import Engine
 from streamfraud.engine.look_ahead import LookAhead
@@ -49,15 +51,15 @@ class Plan:
         self._champion: Model | None = None
         self._playbook: Policy | None = None
         self._model: RowScorer | None = None
+        self._lookout: Lookout | None = None
         self._pending: list[Decided] = []
         self._ids: set[int] = set()  # Of the payments that `_ahead` has not seen.
         self._horizon = self._newest = self.watermark = engine.watermark
         self.is_ready = False
 
     @property
-    def is_possible(self) -> bool:
-        """A rule on `in_attack()` needs each payment in the ledger before it is decided."""
-        return ATTACK not in self._scorer.playbook.rules.facts
+    def has_pending(self) -> bool:
+        return bool(self._pending)
 
     def suspend(self) -> None:
         self.is_ready = False
@@ -77,6 +79,7 @@ class Plan:
         self._newest = engine.ledger.max_event_time
         self.watermark = max(engine.watermark, self._newest)
         self._stages.follow(engine.watermark)
+        self._resume_lookout()
         self.extend(LookAhead(engine, self._stages.dtype, _FEW_AHEAD))
         self.is_ready = True
 
@@ -109,12 +112,12 @@ class Plan:
             first = max(self._engine.ledger.max_event_time, self._pending[0].time)
             self._horizon = min(ahead.horizon, first + self._maturity)
 
-    def decide(self, payments: list[Payment]) -> Run | None:
-        """Decides all of these, or else returns None and changes nothing.
+    def decide(self, payments: list[Payment]) -> list[Decided] | None:
+        """Decides all of one request's payments, or else returns None and changes nothing.
 
         It leaves to a step a repeated id, and a payment that a label reaches first.
         """
-        if not (self.is_ready and self.is_possible) or len(self._pending) > _MOST_PENDING:
+        if not self.is_ready or len(self._pending) > _MOST_PENDING:
             return None
         ahead, clock, keys = self._ahead, self.watermark, set()
         for payment in payments:
@@ -125,26 +128,35 @@ class Plan:
             clock = max(clock, payment.time)
             keys.add(payment.key)
         # None of the pending payments may mature, since the look ahead has not seen them.
-        horizon = min(self._horizon, max(self._newest, payments[0].time) + self._maturity)
+        newest = max(self._newest, payments[0].time)
+        horizon = min(self._horizon, newest + self._maturity)
         if clock >= horizon or len(keys) < len(payments):
             return None
-        due = ahead.maturing.count_until(clock) + ahead.events.count_until(clock)
+        if self._lookout and (len(payments) > 1 or not self._lookout.is_clear(newest)):
+            return None
+        due = ahead.count_until(clock)
         if not self._stages.spend(len(payments) + due):
             return None
         self._horizon = horizon
         self._ids |= keys
-        decided = list(map(self._decide, payments))
+        decided = [self._decide(payment, due > 0) for payment in payments]
         self._pending += decided
-        return self._run(decided)
-
-    @property
-    def has_pending(self) -> bool:
-        return bool(self._pending)
+        return decided
 
     def take_pending(self) -> Run | None:
         """Returns the payments that `Engine.enter` has yet to get, and forgets them."""
         pending, self._pending = self._pending, []
-        return self._run(pending) if pending else None
+        return self.run_of(pending) if pending else None
+
+    def _resume_lookout(self) -> None:
+        """Only a rule on `in_attack()` needs to know of an attack before the ledger does."""
+        if ATTACK not in self._scorer.playbook.rules.facts:
+            self._lookout = None
+            return
+        self._lookout = Lookout(self._engine.monitors.attacks, self._lookout)
+        names = [EARLIER_PAYMENTS + name for name in self._entities]
+        exact = self._engine.ledger.exact_from.keys() & self._names
+        self._earlier = [self._names.index(name) if name in exact else None for name in names]
 
     def _finds_alias(self, keys: list[int], written: list[int]) -> bool:
         """Whether an entity has a history only under this spelling, as formats 1 and 2 kept it."""
@@ -154,27 +166,31 @@ class Plan:
             for name, own, other in zip(self._entities, keys, written, strict=False)
         )
 
-    def _run(self, decided: list[Decided]) -> Run:
+    def run_of(self, decided: list[Decided]) -> Run:
         policy, numbers = self._scorer.playbook, self._numbers
         return Run(decided, self.watermark, numbers, policy.names, policy.segments, policy.text)
 
-    def _decide(self, payment: Payment) -> Decided:
+    def _decide(self, payment: Payment, are_any_due: bool) -> Decided:
         stages, scorer, model, ahead = self._stages, self._scorer, self._model, self._ahead
         self._newest = max(self._newest, payment.time)
         self.watermark = clock = max(self.watermark, payment.time)
-        while row := ahead.maturing.pop(clock):
+        while are_any_due and (row := ahead.maturing.pop(clock)):
             stages.record[:] = row
             stages.programs[MATURING].run()
-        while row := ahead.events.pop(clock):
+        while are_any_due and (row := ahead.events.pop(clock)):
             stages.record[:] = row
             stages.programs[EVENT].run()
         keys = scorer.aliases.stored_of(payment.keys, len(self._entities))
         days, time = divmod(to_local(self._zone, payment.stated), DAY)
         stages.write(payment.time, clock, keys, payment.numbers, time // HOUR, (days + 3) % 7)
         stages.programs[PAYMENT].run()
+        is_in_attack = False
+        if self._lookout:
+            earlier = [nan if at is None else stages.features.item(at) for at in self._earlier]
+            is_in_attack = self._lookout.flag(payment.numbers, earlier, keys, self._newest)
         score = model.score(payment.nominals) if model else nan
         canonical = None if keys is payment.keys else payment.keys
-        hits = self._policy.match(payment, score, clock, keys, scorer.lists, False)
+        hits = self._policy.match(payment, score, clock, keys, scorer.lists, is_in_attack)
         card = self._champion.card if self._champion else None
         line = self._policy.decide(payment, score, clock, hits, card, scorer.pace)
         reasons = []

@@ -82,6 +82,8 @@ def _part(zone: str, name: str, times: Array) -> Array:
 def _part_of_one(zone: str, name: str, time: float) -> float:
     if (unit := _part_name(name)) == "epoch":
         return time / SECOND
+    if unit == "hour":
+        return float(to_local(zone, int(time)) % DAY // HOUR)
     return float(_PARTS_OF_ONE[unit](on_the_clock(zone, int(time))))
 
 

@@ -8,14 +8,14 @@ holds an address of the other. Any other value is a row of zeros.
 import ipaddress
 import re
 from collections.abc import Sequence
-from functools import cache
+from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamfraud.primitives.compiled import Array
-from streamfraud.primitives.hashing import TextHasher, derive_key, hash_text, list_codes
+from streamfraud.primitives.hashing import derive_key, hash_bytes, hash_text, list_codes
 
 Network = ipaddress.IPv4Network | ipaddress.IPv6Network
 _WIDTH = 18
@@ -54,18 +54,16 @@ def range_codes(addresses: Array, lengths: Array) -> Array:
 def codes_around(value: str, lengths: Sequence[int]) -> list[int]:
     """Returns what `range_codes` does for one value, and each of the lengths that can hold it."""
     row = packed(value)
-    address = int.from_bytes(row)
-    ranges = [
-        (address >> (spare := 8 * _WIDTH - length) << spare | length).to_bytes(_WIDTH)
-        for length in lengths
-        if length <= row[-1]
-    ]
-    return [hashed >> 2 for hashed in _range_hasher(len(ranges)).of_bytes(ranges)]
+    address, codes = int.from_bytes(row), []
+    for length in lengths:
+        if length <= row[-1]:
+            codes.append(_range_code(address >> (spare := 8 * _WIDTH - length) << spare | length))
+    return codes
 
 
-@cache
-def _range_hasher(count: int) -> TextHasher:
-    return TextHasher([_RANGE_KEY] * count)
+@lru_cache(2**14)
+def _range_code(network: int) -> int:
+    return hash_bytes(network.to_bytes(_WIDTH), _RANGE_KEY) >> 2
 
 
 def networks_in(text: str) -> list[str]:

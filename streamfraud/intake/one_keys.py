@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from functools import lru_cache
 from struct import Struct
 
 from streamfraud.config import Settings
@@ -34,16 +35,18 @@ def write_keys(
     fields, hasher, entities = settings.fields, intake.keys.hasher, len(settings.fields.entities)
     parts = list(dict.fromkeys(name for names in fields.entity_fields.values() for name in names))
     written = [*(words[name] for name in parts), *lookups.values()]
-    normal = [code.let(f"{text} and {code.call(canonical, text)}") for text in written]
+    normal = [code.let(f"{w} and {code.call(canonical, w)}") for w in written[: len(parts)]]
+    pairs = list(zip(written, normal, strict=False))
+    for text in lookups.values():  # A rule mostly looks up an entity's field, which is done.
+        reuse = "".join(f"{own} if {text} is {raw} else " for raw, own in pairs)
+        normal.append(code.let(f"{reuse}{text} and {code.call(canonical, text)}"))
     spelt = normal[: len(parts)] + [
         code.let(f"{code.call(_bare_address, text)} if {text} and '/' in {text} else {text}")
         for text in normal[len(parts) :]
     ]
     categories = [words[name] for name in fields.categorical]
-    nominals = [
-        code.let(f"{text} and ({code.call(category, text)} or None)") for text in categories
-    ]
-    lowered = [f"{text} and {code.call(lower_one, text)}" for text in nominals]
+    categories = [code.let(code.call(_category, words[name])) for name in fields.categorical]
+    nominals, lowered = ([f"{pair}[{at}]" for pair in categories] for at in (0, 1))
 
     purposes = [*map(hasher.key, parts), *[hasher.key(LISTS)] * len(lookups)]
     ids = [intake.draw_key, ID_KEY] if settings.holds_out else [ID_KEY]
@@ -86,6 +89,13 @@ def write_keys(
 def as_fact(code: int) -> float:
     """Returns the float that has these bits."""
     return _FLOAT.unpack(_BITS.pack(code))[0]  # type: ignore[no-any-return]
+
+
+@lru_cache(4096)
+def _category(word: str | None) -> tuple[str | None, str | None]:
+    """Returns a category as it is stored, and as it is hashed."""
+    nominal = word and (category(word) or None)
+    return nominal, nominal and lower_one(nominal)
 
 
 def _bare_address(text: str) -> str:

@@ -1,5 +1,7 @@
 """Scores and explains one row of features, exactly as `Model` does a batch."""
 
+from collections.abc import Callable
+from functools import lru_cache
 from math import nan
 from typing import Any
 
@@ -25,7 +27,7 @@ class RowScorer:
         self._row = row = np.full(len(self._names), np.nan, np.float32)
         self._codes_of_nominals: Any = row[count:].data
         self._vocabularies = [
-            (at, field, {value: code for code, value in enumerate(known.to_pylist())}, len(known))
+            (at, field, _coder(known))
             for at, (field, known) in enumerate(zip(self._fields, vocabularies, strict=True))
             if field is not None and len(known)
         ]
@@ -40,9 +42,8 @@ class RowScorer:
     def score(self, nominals: list[str | None]) -> float:
         """Scores the features as they now are. `reasons` then explains that score."""
         self._nominals, codes = nominals, self._codes_of_nominals
-        for at, field, known, other in self._vocabularies:
-            value = nominals[field]
-            codes[at] = nan if value is None else known.get(lower_one(value), other)
+        for at, field, code in self._vocabularies:
+            codes[at] = code(nominals[field])
         self._program.run()
         return self._model.calibration.of_one(self._forest.prediction())
 
@@ -62,3 +63,14 @@ class RowScorer:
         if 1e-3 < abs(value) < 1e6:  # NumPy and Arrow turn to exponents at different sizes.
             return str(value).removesuffix(".0")
         return pa.array(self._row[at : at + 1], from_pandas=True).cast(pa.string())[0].as_py()  # type: ignore[no-any-return]
+
+
+def _coder(vocabulary: pa.Array) -> Callable[[str | None], float]:
+    """Returns the function that gives a nominal value its code in `Encoding.matrix`."""
+    codes = {value: code for code, value in enumerate(vocabulary.to_pylist())}
+
+    @lru_cache(1024)
+    def code(value: str | None) -> float:
+        return nan if value is None else codes.get(lower_one(value), len(vocabulary))
+
+    return code

@@ -48,7 +48,8 @@ class RowPolicy:
             value = row.constant(nan if blank is None else blank)
             if name in names:
                 feature = f"{row.name_of(self._features)}[{names.index(name)}]"
-                value = row.let(row.call(_as_written, feature))
+                value = row.let(feature)
+                row.add(f"if {value} % 1 > 0: {value} = {row.call(_as_written, value)}")
             row.known(name, NUMBER, value)
         self._write_lookups(row)
         for at, condition in enumerate(rules.conditions):
@@ -116,9 +117,7 @@ class RowPolicy:
 
 
 def _as_written(value: float) -> float:
-    """Returns what `policy.as_written` does for one float32."""
-    if not value % 1 > 0:
-        return value
+    """Returns what `policy.as_written` does for one float32 that is not a whole number."""
     scale = 10.0 ** (6 - floor(log10(min(max(abs(value), 1e-15), 1e6))))
     short: float = round(value * scale) / scale
     return short if _FLOAT32.unpack(_FLOAT32.pack(short))[0] == value else value

@@ -71,6 +71,12 @@ def hash_text(values: pa.Array, key: Array) -> Array:
     return hashes
 
 
+def hash_bytes(value: bytes, key: Array) -> int:
+    data, bounds = np.frombuffer(bytearray(value), np.uint8), np.array([0, len(value)], np.int32)
+    _siphash(data, bounds, key, hashes := np.empty(1, np.uint64))
+    return int(hashes.item())
+
+
 class TextHasher:
     """Hashes the texts of one record in one call, each under its own key. It is for one thread."""
 

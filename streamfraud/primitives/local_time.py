@@ -2,15 +2,14 @@
 
 import re
 from datetime import UTC, datetime, timedelta
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 from zoneinfo import ZoneInfo
 
-from streamfraud.primitives.durations import SECOND
+from streamfraud.primitives.durations import DAY, SECOND
 
 _EPOCH, _UTC_EPOCH = datetime(1970, 1, 1), datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
-_LONGEST_SKIP = timedelta(days=1)
 _zone = cache(ZoneInfo)
 # pandas, which reads whole columns, has its own rules for weeks and for names of zones.
 _PLAIN_FORMAT = re.compile(r"(?:[^%]|%[YymdHIMSpbBfz])*").fullmatch
@@ -27,12 +26,21 @@ def to_local(zone: str, time: int) -> int:
     >>> to_local("Europe/Berlin", 0) // SECOND
     3600
     """
-    return time if zone == "UTC" else time + _offset(zone, time // SECOND)
+    if (offset := _steady_offset(zone, time // DAY)) is None:
+        offset = _offset(zone, time // SECOND)
+    return time + offset
 
 
 def _offset(zone: str, seconds: int) -> int:
     offset: Any = datetime.fromtimestamp(seconds, _zone(zone)).utcoffset()
     return (offset.days * 86_400 + offset.seconds) * SECOND  # type: ignore[no-any-return]
+
+
+@lru_cache(8192)
+def _steady_offset(zone: str, day: int) -> int | None:
+    """Returns the zone's offset on this day since the epoch, unless its clocks change near it."""
+    first, *others = (_offset(zone, near * 86_400) for near in range(day - 1, day + 3))
+    return first if others == [first] * 3 else None
 
 
 def from_local(zone: str, shown: int) -> int | None:
@@ -46,13 +54,12 @@ def from_moment(zone: str, moment: datetime) -> int | None:
     """
     if moment.tzinfo:
         return (moment - _UTC_EPOCH) // _MICROSECOND
-    if zone == "UTC":
-        return (moment - _EPOCH) // _MICROSECOND
-    clocks = _zone(zone)
-    offset: timedelta = clocks.utcoffset(moment)  # type: ignore[assignment]
-    if clocks.utcoffset(moment + _LONGEST_SKIP) != offset and _is_skipped(clocks, moment):
-        return None
-    return (moment - _EPOCH - offset) // _MICROSECOND
+    since = moment - _EPOCH
+    shown = (since.days * 86_400 + since.seconds) * SECOND + since.microseconds
+    if (steady := _steady_offset(zone, since.days)) is not None:
+        return shown - steady
+    offset: Any = _zone(zone).utcoffset(moment)
+    return None if _is_skipped(_zone(zone), moment) else shown - offset // _MICROSECOND
 
 
 def _is_skipped(clocks: ZoneInfo, moment: datetime) -> bool:

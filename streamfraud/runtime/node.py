@@ -105,25 +105,25 @@ class Node:
             self.sync()
             return receipt
 
-    def decide(self, payments: list[Payment], playbook: Policy, patience_s: float) -> Run | None:
-        """Decides payments that were read for this `playbook`. Answer them only after `sync`.
+    def decide(
+        self, requests: list[list[Payment]], playbook: Policy, patience_s: float
+    ) -> Run | None:
+        """Decides the first requests, which were read for this `playbook`. Answer after a `sync`.
 
-        Returns None if they must be submitted as a batch. Raises TimeoutError as `query` does.
+        Returns None if the first must be submitted as a batch. Raises TimeoutError as `query` does.
         """
         self.last_request_s = host.clock.monotonic()
-        if not self._planner.plan.is_possible:
-            return None
         if not self._planner.lock.acquire(timeout=patience_s):
             raise TimeoutError
         try:
-            run = self._decide(payments, playbook)
+            run = self._decide(requests, playbook)
         finally:
             self._planner.lock.release()
         if run:
             return run
         with self._held(patience_s):
             self._planner.plan.resume()
-            return self._decide(payments, playbook)
+            return self._decide(requests, playbook)
 
     def sync(self) -> None:
         """Returns once all that has been decided is on the disk. Callers share one sync."""
@@ -141,13 +141,13 @@ class Node:
     def watermark(self) -> int:
         return max(self._engine.watermark, self._planner.plan.watermark)
 
-    def _decide(self, payments: list[Payment], playbook: Policy) -> Run | None:
+    def _decide(self, requests: list[list[Payment]], playbook: Policy) -> Run | None:
         self._expect_sound()
         if playbook is not (scorer := self._engine.scorer).playbook:
             return None
         scorer.lists = self._controls.lists
         try:
-            return self._planner.decide(payments, self._position)
+            return self._planner.decide(requests, self._position)
         except BaseException:
             self._has_failed = True
             raise

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from streamfraud.domain.actions import ACTIONS, ALERTS
 from streamfraud.domain.decisions import HITS, segment_count
-from streamfraud.domain.payments import Payment, Run
+from streamfraud.domain.payments import Decided, Payment, Run
 from streamfraud.engine.engine import Engine
 from streamfraud.engine.plan import Plan
 from streamfraud.host import host
@@ -29,11 +29,21 @@ class Planner:
     def start(self, engine: Engine) -> None:
         self._engine, self.plan = engine, Plan(engine)
 
-    def decide(self, payments: list[Payment], position: Position) -> Run | None:
-        """Decides, counts and journals these payments, if the plan can. It does not sync."""
-        if run := self.plan.decide(payments):
-            _count(run, payments, position.totals)
-            self._store.journal_run(run, self._engine.scorer.names, position)
+    def decide(self, requests: list[list[Payment]], position: Position) -> Run | None:
+        """Decides, counts and journals requests, up to the first that the plan declines.
+
+        It does not sync.
+        """
+        payments, decided = list[Payment](), list[Decided]()
+        for request in requests:
+            if not (own := self.plan.decide(request)):
+                break
+            payments += request
+            decided += own
+        if not decided:
+            return None
+        _count(run := self.plan.run_of(decided), payments, position.totals)
+        self._store.journal_run(run, self._engine.scorer.names, position)
         return run
 
     def enter(self) -> Array | None:

@@ -19,6 +19,7 @@ from streamfraud.ledger.segments import SegmentStore
 from streamfraud.ml.trees.binning import Bins
 from streamfraud.ml.trees.forest import Forest
 from streamfraud.ml.trees.growing import ANY_CODE
+from streamfraud.ml.trees.one_row import RowForest
 from streamfraud.model.card import Budget
 from streamfraud.model.pacing import Pace
 from streamfraud.primitives.program import Program
@@ -40,10 +41,11 @@ def warm_up(settings: Settings, store: SegmentStore) -> None:
     Program().run()
     note_if_among(np.frombuffer(bytes(8), np.uint64), np.ones(1, np.uint64), np.zeros(1, np.int64))
     X = np.eye(2, dtype=np.float32)
-    codes = Bins.fit(X, np.arange(2), np.zeros(2, bool)).encode(X)
+    codes = (bins := Bins.fit(X, np.arange(2), np.zeros(2, bool))).encode(X)
     leaf = np.array([[0, 0, ANY_CODE, 0]], np.uint32)
     forest = Forest(leaf, np.ones((1, 1)), np.zeros(1, np.uint32), np.zeros(2))
     forest.predict(codes)
     forest.contributions(codes)
+    RowForest(forest, program := Program(), bins.plan(program, X[0]))
     Profile.of(X, np.ones(2))
     Pace().thresholds(Budget(1, 1, [1.0]), np.ones(1), np.ones(1, np.int64))

@@ -250,6 +250,7 @@ class Checkpoints:
             if writer := self._unsynced:
                 self._unsynced = None
                 try:
+                    writer.write()
                     with self.standby.copying(writer.path):
                         writer.sync()
                 except Exception as error:

@@ -164,12 +164,19 @@ class Writer:
 
     def __init__(self, path: Path) -> None:
         self.path, self._file = path, open(path, "ab", opener=private)  # noqa: SIM115
+        self._unwritten: list[bytes] = []
         archive.sync_folder(path.parent)
 
     def append(self, position: Position, sequence: int, epoch: int, fields: dict[str, Any]) -> None:
-        """Writes a record, which is on the disk after the next `sync`."""
+        """Takes a record, which is on the disk after the next `write` and `sync`."""
         data = pack({"position": position, "sequence": sequence, "epoch": epoch, **fields})
-        self._file.write(_HEADER.pack(len(data), zlib.crc32(data)) + data)
+        self._unwritten.append(data)
+
+    def write(self) -> None:
+        """Writes the records so far. Another thread may `append` meanwhile."""
+        for data in (records := self._unwritten[:]):
+            self._file.write(_HEADER.pack(len(data), zlib.crc32(data)) + data)
+        del self._unwritten[: len(records)]
         self._file.flush()
 
     def sync(self) -> None:

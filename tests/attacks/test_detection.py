@@ -173,7 +173,8 @@ def test_the_screens_kernel_is_a_plain_cusum():
     runs = np.zeros(1, screen._RUN)
     runs["usual"] = 0.01
     firsts, found = np.zeros((1, 3000), np.int32), np.zeros((1, 3000), np.float32)
-    screen._test(runs, hits[None].astype(np.int32) - 1, np.zeros(3000, np.int64), 0, firsts, found)
+    times, taken = np.zeros(3000, np.int64), np.zeros(1, np.int64)
+    screen._test(runs, hits[None].astype(np.int64) - 1, 0, times, taken, firsts, found)
     plain = [0.0]
     for hit in hits:
         plain.append(max(plain[-1] - 4 * 0.01, 0) + hit * np.log(5))

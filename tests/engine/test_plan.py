@@ -63,6 +63,7 @@ class Batched:
 class Planned(Batched):
     """An engine that gives the batch path only the payments that its plan declines."""
 
+    sizes = (1, 1, 1, 3)  # Of the requests.
     upkeep = 0.1  # The chance that the ledger gets the pending payments after each request.
 
     def __init__(self, *arguments):
@@ -72,23 +73,26 @@ class Planned(Batched):
     def pay(self, records):
         payments = [*filter(None, (self.reader.payment(record, 2**52) for record in records))]
         while payments:
-            size = self.rng.choice([1, 1, 1, 3])
+            size = self.rng.choice(self.sizes)
             some, payments = payments[:size], payments[size:]
-            if not self.plan.is_ready:
-                self.plan.resume()
-            if run := self.plan.decide(some):
-                self.answers += encode_run(run)
-                self.planned.update(count_decisions(run.served(self.engine.scorer.names)))
-            else:
+            if not (self.decide(some) or self.resume() or self.decide(some)):
                 self.step(self.reader.one.transactions(some))
             if self.plan.is_ready and self.rng.random() < self.upkeep:
                 self.enter()
                 ahead = self.plan.look_ahead()
-                if payments and (run := self.plan.decide(payments[:1])):  # As another thread may.
-                    self.answers += encode_run(run)
-                    self.planned.update(count_decisions(run.served(self.engine.scorer.names)))
+                if payments and self.decide(payments[:1]):  # As another thread may.
                     payments = payments[1:]
                 self.plan.extend(ahead)
+
+    def decide(self, payments):
+        if decided := self.plan.decide(payments):
+            self.answers += encode_run(run := self.plan.run_of(decided))
+            self.planned.update(count_decisions(run.served(self.engine.scorer.names)))
+        return decided
+
+    def resume(self):
+        self.enter()
+        self.plan.resume()
 
     def enter(self):
         if run := self.plan.take_pending():
@@ -243,3 +247,19 @@ def test_an_attack_is_found_and_kept_from_maturing_under_the_plan_too(tmp_path):
     np.testing.assert_array_equal(rows[0].numbers, rows[1].numbers)
     assert both[0].answers == both[1].answers
     assert both[1].planned["decisions"] > 5000 and both[1].planned["hits of key"] > 10
+
+
+def test_the_plan_acts_on_an_attack_from_the_very_same_payment(tmp_path):
+    records = attacked.stream(attacked.card_tests())
+    settings = Settings.parse(
+        payments.config(**attacked.CHANGES) | {"attacks": {"action": "decline"}}
+    )
+    both = [kind(tmp_path / kind.__name__, settings, "") for kind in (Batched, Planned)]
+    both[1].upkeep, both[1].sizes = 0.01, [*[1] * 200, 3]
+    for side in both:
+        side.pay(messy.encoded(records))
+    assert both[0].answers == both[1].answers
+    batched, planned = (side.whole.monitors.attacks.state()["attacks"] for side in both)
+    assert planned == batched and planned[0]["ended"]
+    assert both[1].planned["decisions"] > 0.95 * len(records)
+    assert both[1].planned["hits of Attack in progress"] > 100

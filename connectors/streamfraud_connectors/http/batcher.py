@@ -77,16 +77,24 @@ class RequestBatcher:
     def plan(self, decided: list[PendingRequest], patience_s: float) -> None:
         """Moves to `decided` each request that the node's plan takes. Those still need a sync."""
         self._follow(playbook := self._node.playbook)
-        for request in list(self._queue):
-            if request.kind != "transactions" or len(request.records) > _MOST_PLANNED:
-                continue
-            if not (payments := self._read(request)) or not self._are_believed(payments):
-                continue
-            if run := self._node.decide(payments, playbook, patience_s):
-                request.answers = encode_run(run)
+        ready = [request for request in self._queue if self._can_plan(request)]
+        while ready:
+            run = self._node.decide([each.payments or [] for each in ready], playbook, patience_s)
+            answers = encode_run(run) if run else []
+            if not run:
+                del ready[0]
+            while answers:
+                request, count = ready[0], len(ready.pop(0).records)
+                request.answers, answers = answers[:count], answers[count:]
                 self._queue.remove(request)
-                self.waiting -= len(request.records)
+                self.waiting -= count
                 decided.append(request)
+
+    def _can_plan(self, request: PendingRequest) -> bool:
+        if request.kind != "transactions" or len(request.records) > _MOST_PLANNED:
+            return False
+        payments = self._read(request)
+        return bool(payments and self._are_believed(payments))
 
     def _follow(self, playbook: Policy) -> None:
         if self._playbook is not playbook:
