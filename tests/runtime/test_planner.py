@@ -8,8 +8,6 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from threading import Event
 
-import numpy as np
-
 from streamfraud.features import packed, state
 from streamfraud.runtime import node as nodes
 from streamfraud.runtime.node import Node
@@ -49,8 +47,9 @@ def ask(node, batcher, records, planned=True):
 
 def stored(path):
     ledger = Workspace(path).snapshot().ledger
-    features = [row for first, _ in ledger.chunks(0) for row in ledger.served(first)[1]["features"]]
-    return encode_decisions(ledger.decisions(0, ledger.rows.stop)()), [f.as_py() for f in features]
+    parts = (ledger.served(first)[1]["features"].to_pylist() for first, _ in ledger.chunks(0))
+    features = [str(row) for part in parts for row in part]
+    return encode_decisions(ledger.decisions(0, ledger.rows.stop)()), features
 
 
 def test_upkeep_beside_the_plan_changes_no_decision(tmp_path, monkeypatch, request):
@@ -81,7 +80,7 @@ def test_upkeep_beside_the_plan_changes_no_decision(tmp_path, monkeypatch, reque
         shutil.copytree(tmp_path / "planned", tmp_path / "killed")
         assert ask(node, batcher, records[-1:]) == [len(records) - 1]  # A retry finds its row.
     assert answers == expected
-    np.testing.assert_equal(stored(tmp_path / "killed"), stored(tmp_path / "batched"))
+    assert stored(tmp_path / "killed") == stored(tmp_path / "batched")
     assert Workspace(tmp_path / "killed").checkpoints.positions()[-1].totals == totals
 
 
