@@ -19,7 +19,7 @@ from streamfraud.primitives.compiled import Array
 from streamfraud.primitives.durations import DAY, HOUR, NEVER, SECOND
 from streamfraud.primitives.local_time import from_moment, parsed
 
-_MICROS = {"d": DAY, "h": HOUR, "m": 60 * SECOND, "s": SECOND, "ms": 1000, "us": 1, "ns": 0.001}
+MICROS = {"d": DAY, "h": HOUR, "m": 60 * SECOND, "s": SECOND, "ms": 1000, "us": 1, "ns": 0.001}
 _EXCEL_EPOCH = 25_569  # 1970-01-01, as a spreadsheet numbers its days.
 _HAS_OFFSET = r"[T ]\d[\d:.,]*\s?([zZ]|UTC|GMT|[-+]\d\d(:?\d\d)?)$"
 _has_offset = re.compile(_HAS_OFFSET).search
@@ -66,7 +66,7 @@ def usual_time(value: object, fields: Schema) -> int | None:
         return None
     if fields.time_format or fields.time_unit == "excel" or not abs(value) < 2**63:
         return None
-    return round(float(value) * _MICROS[fields.time_unit])
+    return round(float(value) * MICROS[fields.time_unit])
 
 
 def unknown_zones(column: pa.ChunkedArray, fields: Schema) -> pa.Array:
@@ -84,7 +84,7 @@ def from_counts(counts: Array, fields: Schema) -> Array:
     if fields.time_unit == "excel":  # Excel keeps only milliseconds, and has no zones.
         whole = ((counts.clip(0, 1e5) - _EXCEL_EPOCH) * (DAY / 1000)).round() * 1000
         return _from_moments(pd.to_datetime(whole, unit="us"), fields.timezone)
-    whole = (counts.clip(-1e30, 1e30) * _MICROS[fields.time_unit]).round()
+    whole = (counts.clip(-1e30, 1e30) * MICROS[fields.time_unit]).round()
     return np.where(np.isnan(whole), NEVER, whole.clip(NEVER // 2, -NEVER // 2)).astype("i8")
 
 

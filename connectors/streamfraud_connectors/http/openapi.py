@@ -1,8 +1,8 @@
-"""The shapes of requests and answers, and what FastAPI cannot know for the description."""
+"""The shapes of answers, and what FastAPI cannot know for the description."""
 
 from datetime import datetime
 from importlib.metadata import version
-from typing import Annotated, Any, Literal
+from typing import Literal
 
 import msgspec
 from fastapi import FastAPI
@@ -11,17 +11,14 @@ from pydantic import BaseModel, Field, create_model
 
 from streamfraud.config import Settings
 from streamfraud.domain.actions import ACTIONS
-from streamfraud.domain.timeline import Kind
-from streamfraud.intake.intake import Intake
 from streamfraud.intake.rule_compiler import LIST_NAME
+from streamfraud_connectors.http.bodies import Json, request_bodies
 
-Json = dict[str, Any]
-_Text = Annotated[str, Field(min_length=1)]
-_TIME = "ISO 8601, a number of schema.time_unit, or in schema.time_format"
+_LOSS_BITS = "([0-8]?[0-9]{1,18}|9[01][0-9]{17}|92[01][0-9]{16})"  # Any float that is not negative.
 # The routes check these themselves, so that a refusal never repeats a value.
 _PARAMETERS = {
     ("/v1/reviews", "limit"): {"type": "integer", "minimum": 1, "maximum": 1000, "default": 100},
-    ("/v1/reviews", "cursor"): {"type": "string", "pattern": "^[0-9]{1,19}_[0-9]{1,18}$"},
+    ("/v1/reviews", "cursor"): {"type": "string", "pattern": f"^({_LOSS_BITS}_[0-9]{{1,18}})?$"},
     ("/v1/lists/{name}", "name"): {"type": "string", "pattern": f"^{LIST_NAME}$"},
 }
 _TOKENS = {
@@ -81,26 +78,6 @@ class Attacks(BaseModel):
     attacks: list[Attack]
 
 
-class Label(BaseModel):
-    id: _Text | int
-    fraud: bool | None
-    time: str | float = Field(default_factory=str, description=_TIME)
-    source: str = Field(default_factory=str)
-
-
-class Outcome(BaseModel):
-    id: _Text | int
-    status: str = Field(json_schema_extra={"enum": [kind.word for kind in Kind if kind]})
-    time: str | float = Field(default_factory=str, description=_TIME)
-    reference: str = Field(default_factory=str, description="The id of the attempt or the refund")
-
-
-class Activity(BaseModel):
-    """It also has an id, a time and any entities, under the names that a transaction has."""
-
-    kind: _Text
-
-
 class TimelineEvent(BaseModel):
     time: datetime
     type: Literal["decision", "outcome", "label", "dispute"]
@@ -114,11 +91,6 @@ class Payment(BaseModel):
     status: str | None
     label: Literal["fraud", "legitimate"] | None
     events: list[TimelineEvent]
-
-
-class ListValues(BaseModel, extra="forbid"):
-    values: list[_Text | int]
-    length: str | None = Field(None, alias="for", pattern=r"^[0-9]+(\.[0-9]+)? ?[a-z]+$")
 
 
 class Error(BaseModel):
@@ -151,19 +123,7 @@ def describe(api: FastAPI, settings: Settings) -> bytes:
             if "open" not in (tags := operation.get("tags", ())):
                 tokens = _TOKENS if "checkout" in tags else ["adminToken"]
                 operation["security"] = [*({name: []} for name in tokens), {}]
-    numeric = ["number", "null"]
-    fields = {
-        name: {"type": numeric if name in settings.fields.numbers else ["string", *numeric]}
-        for name in Intake(settings).inputs
-        if not name.startswith("$")
-    }
-    described["components"]["schemas"] |= {
-        "Transaction": {"type": "object", "properties": fields, "description": "a.b is b inside a"},
-        **{
-            shape.__name__: shape.model_json_schema()
-            for shape in (Label, Outcome, Activity, ListValues)
-        },
-    }
+    described["components"]["schemas"] |= request_bodies(settings)
     described["components"]["securitySchemes"] = {
         name: {"type": "http", "scheme": "bearer", "description": use}
         for name, use in _TOKENS.items()
