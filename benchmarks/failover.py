@@ -12,11 +12,12 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager
+from functools import partial
 from http.client import HTTPConnection, HTTPException
+from io import FileIO
 from itertools import count
 from pathlib import Path
-from statistics import median
 from tempfile import TemporaryDirectory
 from threading import Event
 from typing import Any
@@ -31,10 +32,10 @@ from tests.harness.command import COMMAND
 from tests.harness.deployment import Deployment, Run, write_config
 
 _FIRST, _SECOND = "10.0.0.1", "10.0.0.2"  # As in deploy/haproxy.cfg.
-_PORT, _BALANCER, _RELAY = 8080, 8000, 9000
+_PORT, _LONE_PORT, _BALANCER, _RELAY = 8080, 8081, 8000, 9000
 _TOKEN = "the-benchmarks-token"
 _ENV = {f"STREAMFRAUD_{name}": _TOKEN for name in ("HTTP_TOKEN", "ADMIN_TOKEN", "SECRET")}
-_CALLERS, _PER_SECOND, _TIMED = 4, 100, 300
+_CALLERS, _PER_SECOND, _RECORD_BYTES = 4, 100, 1000
 _HAPROXY = Path(__file__).parents[1] / "deploy" / "haproxy.cfg"
 
 
@@ -92,10 +93,6 @@ class Checkout:
         self.calls.append((began_s, time.monotonic(), bool(answer)))
         return time.monotonic() - began_s
 
-    def median_ms(self) -> float:
-        with closing(HTTPConnection(_FIRST, _PORT, timeout=60)) as connection:
-            return 1000 * median(self.pay(connection) for _ in range(_TIMED))
-
     def during(self, event: Callable[[], object], host: str, port: int) -> None:
         """Pays from before an event until after it."""
 
@@ -120,33 +117,56 @@ class Checkout:
                 done.set()
 
 
-def round_trip_ms() -> float:
-    """Times the first step of a connection, which the other namespace's kernel answers."""
-    times = []
-    for _ in range(_TIMED):
-        with socket.socket() as probe, suppress(ConnectionRefusedError):
-            began_s = time.monotonic()
-            try:
-                probe.connect((_FIRST, _RELAY))
-            finally:
-                times.append(time.monotonic() - began_s)
-    return 1000 * median(times)
+def round_trip_s() -> float:
+    """Times the first step of a connection, which the other namespace's kernel refuses."""
+    with socket.socket() as probe:
+        began_s = time.monotonic()
+        probe.connect_ex((_FIRST, _RELAY))
+        return time.monotonic() - began_s
 
 
-def sync_ms(folder: Path) -> float:
-    times = []
-    with (folder / "synced").open("ab", buffering=0) as file:
-        for _ in range(_TIMED):
-            began_s = time.monotonic()
-            file.write(bytes(2000))
-            os.fsync(file.fileno())
-            times.append(time.monotonic() - began_s)
-    return 1000 * median(times)
+def sync_s(file: FileIO) -> float:
+    began_s = time.monotonic()
+    file.write(bytes(_RECORD_BYTES))
+    os.fsync(file.fileno())
+    return time.monotonic() - began_s
 
 
-def measure(first: str, folder: Path, stack: ExitStack, kafka: bool) -> list[list[object]]:
+def standbys_cost(checkout: Checkout, folder: Path, turns: int) -> list[list[object]]:
+    """Times four things in turn, so that whatever else the machine does hits all alike."""
+    with (
+        closing(HTTPConnection(_FIRST, _LONE_PORT, timeout=60)) as lone,
+        closing(HTTPConnection(_FIRST, _PORT, timeout=60)) as paired,
+        (folder / "synced").open("ab", buffering=0) as file,
+    ):
+        payers = [partial((other := Checkout()).pay, lone), partial(checkout.pay, paired)]
+        probes = [*payers, round_trip_s, partial(sync_s, file)]
+        times_ms, rng = np.empty((turns, len(probes))), np.random.default_rng(0)
+        for turn, at in ((t, at) for t in range(turns) for at in rng.permutation(len(probes))):
+            time.sleep(1 / _PER_SECOND / len(probes))
+            times_ms[turn, at] = 1000 * probes[at]()
+    assert all(good for *_, good in checkout.calls + other.calls), "a payment was refused"
+    alone, with_standby, trip, sync = np.median(times_ms, axis=0).tolist()
+    return [
+        ["A payment to a daemon with no standby: median ms", alone],
+        ["To one with a standby in sync", with_standby],
+        ["The standby's cost", with_standby - alone],
+        ["One bare round trip", trip],
+        ["One bare sync", sync],
+        ["The cost, as a multiple of those two together", (with_standby - alone) / (trip + sync)],
+    ]
+
+
+def measure(
+    first: str, folder: Path, stack: ExitStack, kafka: bool, turns: int
+) -> list[list[object]]:
     logs, there = count(), ["ip", "netns", "exec", first]
     keys = payments.config(http={"host": "0.0.0.0"}, replication={})
+    lone_keys = payments.config(
+        http={"host": "0.0.0.0", "port": _LONE_PORT},
+        metrics={"port": 0},
+        workspace={"path": "lone"},
+    )
 
     def start(*words: object) -> Run:
         return stack.enter_context(closing(Run(words, folder / f"{next(logs)}.log", _ENV)))
@@ -158,21 +178,25 @@ def measure(first: str, folder: Path, stack: ExitStack, kafka: bool) -> list[lis
 
     if kafka:  # The broker names itself by loopback, so the primary gets it on its own loopback.
         broker = stack.enter_context(Broker(folder))
-        site = Deployment(broker, folder, {})
-        site.await_coordinators()
-        keys["kafka"] = {"bootstrap_servers": broker.address, "group": site.group, **site.topics}
+        for own in (keys, lone_keys):
+            (site := Deployment(broker, folder, {})).await_coordinators()
+            own["kafka"] = {"bootstrap_servers": broker.address, "group": site.group, **site.topics}
         relay([], f"{_SECOND}:{_RELAY}", broker.address)
         relay(there, broker.address, f"{_SECOND}:{_RELAY}")
     configs = [write_config(folder / f"{n}.toml", keys | {"workspace": {"path": n}}) for n in "ab"]
-    daemon = [*COMMAND, "run" if kafka else "serve", "--config"]
-    old, checkout = start(*there, *daemon, configs[0]), Checkout()
-    old.until(lambda: ask_once(_FIRST, _PORT, "GET", "/readyz"), "the primary")
-    rows, labels = payments.days(0, 4)
-    ask_once(_FIRST, _PORT, "POST", "/v1/labels", labels)
-    for at in range(0, len(rows), 500):
-        ask_once(_FIRST, _PORT, "POST", "/v1/decisions", rows[at : at + 500])
-    old.wait_for("champion")
-    alone_ms = checkout.median_ms()
+    daemon, checkout = [*COMMAND, "run" if kafka else "serve", "--config"], Checkout()
+
+    def trained(config: Path, port: int) -> Run:
+        run, (rows, labels) = start(*there, *daemon, config), payments.days(0, 4)
+        run.until(lambda: ask_once(_FIRST, port, "GET", "/readyz"), "the daemon")
+        ask_once(_FIRST, port, "POST", "/v1/labels", labels)
+        for at in range(0, len(rows), 500):
+            ask_once(_FIRST, port, "POST", "/v1/decisions", rows[at : at + 500])
+        run.wait_for("champion")
+        return run
+
+    old = trained(configs[0], _PORT)
+    lone = trained(write_config(folder / "lone.toml", lone_keys), _LONE_PORT)
 
     def await_sync() -> None:
         def is_in_sync() -> bool:
@@ -182,11 +206,9 @@ def measure(first: str, folder: Path, stack: ExitStack, kafka: bool) -> list[lis
 
     standby = start(*daemon, configs[1], "--follow", f"{_FIRST}:8091")
     await_sync()
-    lines: list[list[object]] = [
-        ["A payment, with no standby: median ms", alone_ms],
-        ["With a standby in sync", checkout.median_ms()],
-        ["One round trip and one sync", round_trip_ms() + sync_ms(folder)],
-    ]
+    lines = standbys_cost(checkout, folder, turns)
+    assert not old.events("going on without the standby"), "the standby fell away meanwhile"
+    lone.close()
 
     def replace() -> None:
         start(*there, *daemon, configs[0], "--replace")
@@ -215,15 +237,28 @@ def measure(first: str, folder: Path, stack: ExitStack, kafka: bool) -> list[lis
     return [*lines, [f"Answers lost or changed, of {len(stored):,}", lost]]
 
 
-def main(kafka: bool = False, primary_in: str = typer.Option("", hidden=True)) -> None:
-    """With --kafka the pair runs `run`, and fails over by itself. Otherwise `promote` is timed."""
+def main(
+    kafka: bool = False, turns: int = 2000, primary_in: str = typer.Option("", hidden=True)
+) -> None:
+    """With --kafka the pair runs `run`, and fails over by itself. Otherwise `promote` is timed.
+
+    The standby's cost is taken from so many --turns, beside a daemon that has no standby.
+    """
     if not primary_in:
         with namespaces() as (first, second):
             inside = [sys.executable, "-m", "benchmarks.failover", "--primary-in", first]
-            command = ["ip", "netns", "exec", second, *inside, *["--kafka"] * kafka]
+            command = [
+                "ip",
+                "netns",
+                "exec",
+                second,
+                *inside,
+                f"--turns={turns}",
+                *["--kafka"] * kafka,
+            ]
             raise typer.Exit(subprocess.run(command, check=False).returncode)
     with TemporaryDirectory() as folder, ExitStack() as stack:
-        lines = measure(primary_in, Path(folder), stack, kafka)
+        lines = measure(primary_in, Path(folder), stack, kafka, turns)
     print_table(f"A pair under `{'run' if kafka else 'serve'}`", ["What", "Measured"], lines)
     raise typer.Exit(bool(lines[-1][-1]))
 

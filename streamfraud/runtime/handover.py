@@ -174,12 +174,15 @@ class Succession:
         while not self._stop.is_set():
             try:
                 connection = door.accept()[0]
-            except OSError:
+            except TimeoutError:
+                continue
+            except OSError:  # It has run out of descriptors, say.
+                self._stop.wait(_RETRY_S)
                 continue
             try:
                 with closing(_Channel(connection)) as channel:
                     self._hand_over(channel)
-            except (OSError, FatalError) as error:
+            except (OSError, FatalError, UserError, ValueError, msgspec.DecodeError) as error:
                 log.error("replacement failed", extra={"cause": str(error)})
                 if self._clients:
                     self._clients.expect_successor(False)

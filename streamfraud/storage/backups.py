@@ -47,6 +47,10 @@ def back_up(workspace: Path, folder: Path) -> BackupResult:
                     for name in snapshot.contents:
                         mirror.gather(name, snapshot.digests[name], snapshot.parts(name))
                 is_whole = snapshot.is_whole
+            if missing := mirror.missing(snapshot.digests):
+                raise CorruptError(
+                    f"The workspace lacks {missing[0]}, so the backup was not changed."
+                )
             mirror.commit(snapshot.digests)
             decisions = _decisions_in(folder)
         _note(workspace, folder, began)
@@ -114,7 +118,4 @@ def _note(workspace: Path, folder: Path, time: int) -> None:
 def _decisions_in(folder: Path) -> int:
     """Recovers a backup in memory, and returns how many decisions it has."""
     ledger = Workspace(folder).snapshot().ledger
-    stored = {path.stem for path in (folder / "ledger").glob("*")}
-    if missing := sorted(set(ledger.names) - stored):
-        raise CorruptError(f"The workspace lacks ledger/{missing[0]}, so its backup does too.")
     return ledger.rows.stop - ledger.rows.first

@@ -4,6 +4,7 @@ Files are first gathered and checked in the folder `.incoming`. Writing the plan
 change, and whoever next locks the workspace carries out what is left of the plan.
 """
 
+import fnmatch
 import hashlib
 import shutil
 import zipfile
@@ -71,6 +72,17 @@ class Mirror:
         self._gathered[name] = digest
         self.files_taken += 1
 
+    def missing(self, digests: Digests) -> list[str]:
+        """Returns what a copy of these files would lack. Each must be gathered, or be there."""
+        if not (name := max(fnmatch.filter(digests, "checkpoints/*.npz"), default="")):
+            return ["a checkpoint"]
+        is_new = self._gathered.get(name) == digests[name]
+        named = archive.load(
+            _incoming(self._path, name) if is_new else self._path / name, "segments"
+        )
+        stored = {Path(name).stem for name in fnmatch.filter(digests, "ledger/*")}
+        return [f"ledger/{segment}" for segment in sorted(set(named) - stored)]
+
     def commit(self, digests: Digests, journal: bool = True) -> None:
         """Makes the folder hold just these files. Each must have been gathered, or be there."""
         moved = [name for name, digest in digests.items() if self._gathered.get(name) == digest]
@@ -81,6 +93,11 @@ class Mirror:
             if name not in digests
             and (journal or not is_journal(name) or Path(name).stem < min(checkpoints))
         ]
+        if journal:  # A former primary may have half-written files, which no erasure would reach.
+            halves = (
+                p for name in FOLDERS for p in (self._path / name).glob(f"*{archive.PARTIAL}")
+            )
+            deleted += sorted(str(path.relative_to(self._path)) for path in halves)
         self._gathered = {}
         if moved or deleted:
             archive.make_folder(folder := self._path / _INCOMING)

@@ -106,6 +106,26 @@ def test_a_damaged_file_does_not_replace_a_good_backup(tmp_path, pattern):
     assert WorkspaceFiles(backup).digests() == good
 
 
+@pytest.mark.parametrize("folder", ["ledger", "checkpoints"])
+def test_a_workspace_that_has_lost_files_does_not_delete_them_from_its_backup(tmp_path, folder):
+    rig_with_rows(workspace := tmp_path / "workspace").node.checkpoint()
+    back_up(workspace, backup := tmp_path / "backup")
+    before = WorkspaceFiles(backup).digests()
+    for path in (workspace / folder).iterdir():
+        path.unlink()
+    with pytest.raises(CorruptError, match="so the backup was not changed"):
+        back_up(workspace, backup)
+    assert WorkspaceFiles(backup).digests() == before
+
+
+def test_a_copy_keeps_no_half_written_file(tmp_path):
+    rig_with_rows(workspace := tmp_path / "workspace")
+    back_up(workspace, backup := tmp_path / "backup")
+    (half := backup / "checkpoints" / "000000000009.npz.partial").write_bytes(b"of a customer")
+    back_up(workspace, backup)
+    assert not half.exists()
+
+
 def test_a_kill_at_any_rename_or_deletion_leaves_the_old_backup_or_the_new(tmp_path):
     class Dying(Disk):
         def __init__(self, calls):

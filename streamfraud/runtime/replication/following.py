@@ -66,13 +66,14 @@ class _Session:
 class Follower:
     """The threads that follow the primary at `address`, into a workspace that is locked.
 
-    `failure` is set if the primary cannot be followed, and this node holds nothing worth promoting.
+    `failure` is set if the primary cannot be followed, and this node holds nothing worth promoting,
+    or after an error that nobody foresaw: a standby must not live on without following.
     """
 
     def __init__(self, workspace: Path, address: str, terms: Terms) -> None:
         self._path, self._address, self._terms = workspace, address, terms
         self.place, self._mirror = Place.of(workspace), Mirror(workspace)
-        self.failure: UserError | None = None
+        self.failure: Exception | None = None
         self._session: _Session | None = None
         self._writing, self._copying = host.spawner.lock(), host.spawner.lock()
         self._fetching = host.spawner.lock()
@@ -152,6 +153,9 @@ class Follower:
                 self._report(str(error))
                 pause_s = TICK_S if is_away else min(2 * pause_s, _LONGEST_PAUSE_S)
                 host.clock.sleep(pause_s)
+            except Exception as error:
+                self.failure = error
+                return
 
     def _attach(self) -> None:
         link, welcome = self._greet("journal", name := next(self._names))
@@ -235,7 +239,7 @@ class Follower:
             with path.open("rb") as file:
                 host.disk.sync(file.fileno())
         sync_folder(folder)
-        last = max(folder.glob("[0-9]*")).with_suffix(".log")
+        last = max([*folder.glob("[0-9]*.log"), *folder.glob("[0-9]*.npz")]).with_suffix(".log")
         return Follow(int(last.stem), last.stat().st_size if last.exists() else 0)
 
     def _follow(self, session: _Session) -> None:

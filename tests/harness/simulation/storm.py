@@ -14,8 +14,9 @@ class Storm(Faults):
     Most volleys and blows wait until the standby is in sync, since only then is much at stake.
     """
 
-    def __init__(self, site):
+    def __init__(self, site, traffic):
         super().__init__(site)
+        self._traffic = traffic
         trap = self._set_trap
         self._brief = [partial(self._partition, 0.01, 0.1)] * 60 + self._some_of(
             (6, partial(trap, "sync", disk.SLOW, 2)),
@@ -48,6 +49,8 @@ class Storm(Faults):
                 world.until(self._site.is_in_sync, 4)
                 world.sleep(rng.uniform(0, 0.4))
             is_blow = rng.random() < 0.4
+            self._traffic.pay_at_once()
+            world.sleep(rng.uniform(0, 0.1))
             for _ in range(1 if is_blow else rng.randint(2, 10)):
                 if not self.over:
                     rng.choice(self._blows if is_blow else self._breaking)()

@@ -24,7 +24,7 @@ class Traffic:
         self._site, self._shoppers = site, shoppers
         self._world, self._rng = site.world, site.world.rng
         self.places, self.dates, self.answers, self.answered_s = {}, defaultdict(dict), {}, {}
-        self.requests, self.backtested = [], set()
+        self.requests, self.backtested, self._is_quiet = [], set(), True
         self.events = Events(site.world, site.scenario, shoppers, self._tell)
         for _ in range(0 if site.fleet else 2):
             self._world.spawn(self._call)
@@ -48,12 +48,14 @@ class Traffic:
             left -= (size := rng.randint(1, 8))
             self._pay_singly(size * pace_s)
             if self._site.scenario.gaps and rng.random() < 0.06:
+                self._is_quiet = True
                 self._fall_quiet()
                 self._end_the_quiet()
             shoppers.let_pass(rng.randint(1, 2 * size * _STEP_S))
             self.events.happen(rows := [shoppers.shop() for _ in range(size)])
             self._burst(rows)
             self.report()
+        self._is_quiet = True
         shoppers.let_pass(LABELS_WITHIN_S)
         self.events.send(1)
         self.report()
@@ -89,6 +91,13 @@ class Traffic:
             is_calm &= until(lambda ends=ends: site.is_read(ends))
         return is_calm
 
+    def pay_at_once(self):
+        """Sends the primary a payment, so that a fault that follows meets it under way."""
+        if self._is_quiet:
+            return
+        self._ask([self._shoppers.shop()])
+        self._world.spawn(partial(self._send, self._site.keeper, self.requests[-1]))
+
     def _pay_singly(self, seconds):
         """A checkout's customers pay one by one, so that most faults find an answer under way."""
         until_s = self._world.now_s + 1.5 * seconds
@@ -114,6 +123,7 @@ class Traffic:
         else:
             self._ask([row])
         self._world.until(lambda: row["id"] in self.answers, 2)
+        self._is_quiet = False
 
     def report(self):
         for own in self._shoppers.due_labels():
@@ -159,13 +169,16 @@ class Traffic:
         """It asks until it has an answer. Meanwhile it may look a decision up."""
         while True:
             self._world.until(lambda: self.requests, every_s=0.1)
-            method, path, body = request = self._rng.choice(self.requests[:3])
-            if path == "/v1/decisions" and self._rng.random() < 0.3:
-                method, path, request = "GET", f"{path}/{body[0]['id']}", None
-            daemon = self._rng.choice([self._site.keeper, *self._site.zombies])
-            if daemon.server and not (daemon.dead or daemon.paused):
-                daemon.server.ask(method, path, body, partial(self._heard, daemon, request))
+            daemon = self._rng.choice([*[self._site.keeper] * 3, *self._site.zombies])
+            self._send(daemon, self._rng.choice(self.requests[:3]), self._rng.random() < 0.15)
             self._world.sleep(0.05)
+
+    def _send(self, daemon, request, looks_up=False):
+        method, path, body = request
+        if looks_up and path == "/v1/decisions":
+            method, path, request = "GET", f"{path}/{body[0]['id']}", None
+        if daemon.server and not (daemon.dead or daemon.paused):
+            daemon.server.ask(method, path, body, partial(self._heard, daemon, request))
 
     def _heard(self, daemon, request, status, answer):
         if status == 503 or (status == 404 and not request) or self._site.may_lose(daemon):

@@ -66,7 +66,8 @@ def simulate(seed, pair=False, seconds=SECONDS):
 def _run(site, seconds):
     world, shoppers = site.world, Shoppers(site.world, site.scenario)
     is_pair = site.scenario.pair
-    traffic, faults = Traffic(site, shoppers), (Storm if is_pair else Faults)(site)
+    traffic = Traffic(site, shoppers)
+    faults = Storm(site, traffic) if is_pair else Faults(site)
     operator = Operator(site, shoppers, traffic, faults)
     world.note(str(site.scenario))
     if site.scenario.start == BACKTEST:
