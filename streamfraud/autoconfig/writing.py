@@ -41,7 +41,7 @@ _COMMENTS = {
     "window.span": "How much mature history a model learns from.",
     "race.every": "How often the balancing strategy is chosen again. Drift also starts a race.",
     "console.show": "Kept encrypted, for analysts to read. A card number keeps its last 4 digits.",
-    "kafka.bootstrap_servers": "Only the daemon needs this section.",
+    "kafka.bootstrap_servers": "`streamfraud run` needs this section, and `serve` does not.",
 }
 
 

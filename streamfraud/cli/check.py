@@ -39,6 +39,9 @@ def check(
         int, typer.Option(min=1, max=100_000, help="Newest records to read from each input topic.")
     ] = 1000,
     as_json: Json = False,
+    no_kafka: Annotated[
+        bool, typer.Option("--no-kafka", help="Check only what `serve` needs.")
+    ] = False,
 ) -> None:
     """Test the secrets, topics, records and workspace that a daemon would use. Changes nothing."""
     from streamfraud.cli import config_impact
@@ -65,7 +68,7 @@ def check(
         mode = getattr(settings, name).mode
         results.print(f"/v1/webhooks/{name} has its secrets, and takes {mode} events.")
     # A config with webhooks and no [kafka] table is for `serve`.
-    has_kafka = not webhooks or "kafka" in settings.model_fields_set
+    has_kafka = not no_kafka and (not webhooks or "kafka" in settings.model_fields_set)
     findings, fleet, secret = _kafka(settings, sample, as_json) if has_kafka else ([], None, "")
     # A problem would keep the daemon from working. A warning would not.
     problems = [problem for finding in findings if (problem := _problem(finding))] + (fleet or [])

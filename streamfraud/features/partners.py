@@ -9,7 +9,7 @@ and `keys` is such a matrix, flattened.
 """
 
 from streamfraud.features.rolling import TOUCHED
-from streamfraud.primitives.compiled import Array, inner, lean_kernel
+from streamfraud.primitives.compiled import Array, inner, lean_kernel, prefetch_row
 from streamfraud.primitives.durations import NEVER
 
 MOST_PARTNERS = 64
@@ -62,6 +62,7 @@ def link_partners(
             slot = slots[event, column]
             if slot < 0:
                 continue
+            prefetch_row(all_partners, slots[min(event + 2, len(slots) - 1), column])
             partners, size = all_partners[slot], all_sizes[slot]
             if clocks[event] - marks[slot, TOUCHED] > expiry:
                 partners[:], size = 0, 0

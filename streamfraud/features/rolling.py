@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from streamfraud.domain.events import FRAUD, LEGITIMATE
-from streamfraud.primitives.compiled import Array, inner, lean_kernel
+from streamfraud.primitives.compiled import Array, inner, lean_kernel, prefetch_row
 from streamfraud.primitives.durations import DAY, HOUR, NEVER
 
 BUCKETS = 8
+_AHEAD = 2  # The rows of the key that comes this many later are fetched meanwhile.
 IDLE_SPANS = 2  # A key untouched for this many longest spans starts afresh.
 SPIKE = 3  # An amount of more than this many times the entity's usual one is a spike.
 PLACING_BIT = 48  # A pair shares its entity's key from this bit up, and so its fleet partition.
@@ -179,6 +180,15 @@ def _meet(
     return int(last)
 
 
+@inner
+def _fetch(counts: Array, sums: Array, marks: Array, slots: Array, at: int) -> None:
+    """Start to bring a coming key's rows into the cache."""
+    if at < len(slots):
+        prefetch_row(counts, slots[at])
+        prefetch_row(sums, slots[at])
+        prefetch_row(marks, slots[at])
+
+
 def pair_keys(keys: Array, partners: Array, salts: Array) -> Array:
     """The key of each entity's pair with each of its partners, or 0 if either is missing."""
     fill_pair_keys(keys, partners, salts, pairs := np.empty(partners.shape, np.uint64))
@@ -247,12 +257,16 @@ def roll_entities(
     for i in range(len(slots) + 1):
         while done < len(before) and before[done] <= i:
             slot = outcome_slots[done]
+            _fetch(all_counts, all_sums, all_marks, outcome_slots, done + _AHEAD)
             if slot >= 0:
                 _apply(all_counts[slot], all_sums[slot], all_marks[slot], widths, outcomes[done])
                 _follow_run(all_counts[slot], all_marks[slot], outcomes[done])
             done += 1
         if i == len(slots) or slots[i] < 0:
             continue
+        _fetch(all_counts, all_sums, all_marks, slots, i + _AHEAD)
+        for slot in pair_slots[min(i + _AHEAD, len(slots) - 1)]:
+            prefetch_row(pair_marks, slot)
         counts, sums, marks = all_counts[slots[i]], all_sums[slots[i]], all_marks[slots[i]]
         row = out[i]
         time, amount = times[i], np.float64(amounts[i])

@@ -10,8 +10,11 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy.typing as npt
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
 from numba.cpython.unsafe.numbers import trailing_zeros as trailing_zeros
-from numba.extending import register_jitable
+from numba.extending import intrinsic, register_jitable
 
 Array = npt.NDArray[Any]
 
@@ -42,6 +45,28 @@ def inner(function: F) -> F:
     It gets no Python wrapper, and is compiled once per argument type, not once per constant passed.
     """
     return cast(F, register_jitable(_nrt=False, **_OPTIONS)(function))
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def prefetch(_: Any, array: Any, offset: Any) -> Any:
+    """Has the processor start to fetch the byte at this offset in an array. It need not exist."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        data = context.make_array(array)(context, builder, arguments[0]).data
+        number = ir.IntType(32)
+        address = builder.gep(builder.bitcast(data, cgutils.voidptr_t), [arguments[1]])
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, number, number, number])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [address, number(0), number(3), number(1)])  # Read, keep, data.
+        return context.get_dummy_value()
+
+    return types.void(array, types.int64), generate
+
+
+@inner
+def prefetch_row(array: Array, row: int) -> None:
+    for offset in range(0, array.strides[0], 64):
+        prefetch(array, row * array.strides[0] + offset)
 
 
 def in_threads(work: Callable[[T], R], items: Sequence[T], threads: int) -> list[R]:

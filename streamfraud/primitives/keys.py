@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from streamfraud.primitives.compiled import Array, lean_kernel
+from streamfraud.primitives.compiled import Array, inner, lean_kernel, prefetch
 from streamfraud.primitives.program import Program
 
 _MIXER = 0x9E3779B97F4A7C15
+_AHEAD = 8
 
 
 class KeyIndex:
@@ -79,11 +80,24 @@ class KeyIndex:
         return positions
 
 
+@inner
+def _home(key: np.uint64, mask: np.uint64) -> np.uint64:
+    return ((key * np.uint64(_MIXER)) >> np.uint64(32)) & mask
+
+
 @lean_kernel
 def _probe(cells: Array, keys: Array, sizes: Array, wanted: Array, add: int, out: Array) -> None:
     mask, size = np.uint64(len(cells) - 1), sizes[0]
-    for i, key in enumerate(wanted):
-        cell = ((key * np.uint64(_MIXER)) >> np.uint64(32)) & mask
+    for i in range(-2 * _AHEAD if len(wanted) > 1 else 0, len(wanted)):
+        # A large table is not in the cache, so a key's cell and then its entry are asked for early.
+        if 0 <= i + 2 * _AHEAD < len(wanted):
+            prefetch(cells, np.int64(_home(wanted[i + 2 * _AHEAD], mask)) * cells.itemsize)
+        if 0 <= i + _AHEAD < len(wanted):
+            prefetch(keys, cells[_home(wanted[i + _AHEAD], mask)] * keys.itemsize)
+        if i < 0:
+            continue
+        key = wanted[i]
+        cell = _home(key, mask)
         while cells[cell] >= 0 and keys[cells[cell]] != key:
             cell = (cell + np.uint64(1)) & mask
         if add and cells[cell] < 0 and key:

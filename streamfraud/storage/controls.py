@@ -98,7 +98,8 @@ class Controls:
         waiting = [name for name in now if now[name] != then[name]]
         log.info("reloaded", extra={"rules": len(settings.rules), "needs_restart": waiting})
         rest = f" The changes in {', '.join(waiting)} need a restart." * bool(waiting)
-        message = f"{len(self.playbook.names)} rules and the thresholds are in force.{rest}"
+        count = len(self.playbook.names)
+        message = f"{count} rule{'s' * (count != 1)} and the thresholds are in force.{rest}"
         faults = filter(None, [self.obstacles.get(INVALID_RULE)])
         return Answer(True, " ".join([message, *self._doubts(self.playbook), *faults]))
 
