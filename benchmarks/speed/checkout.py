@@ -138,6 +138,7 @@ def prepare(folder: Path, cards: int = CARDS) -> None:
     _train_peer(folder, history)
     workspace = Workspace(folder / "trained")
     engine, reader = workspace.snapshot(), Reader(workspace.settings, SECRET)
+    engine.monitors.attacks.is_on = False  # So many new cards at once would be an attack.
     like, rng = history[-10_000:].assign(time=history["time"].max()), np.random.default_rng(1)
     for first in range(0, cards + _SETTLING, len(like)):
         number = first + np.arange(len(like))

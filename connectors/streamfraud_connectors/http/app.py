@@ -12,6 +12,7 @@ from streamfraud_connectors.http.batcher import RequestBatcher
 from streamfraud_connectors.http.lists import ListEditor
 from streamfraud_connectors.http.lookups import Lookups
 from streamfraud_connectors.http.service import FAILURES, Refusal, Service, as_refusal
+from streamfraud_connectors.http.shortcut import Reply
 from streamfraud_connectors.http.tally import DECISIONS, NO_ROUTE, HttpTally
 from streamfraud_connectors.webhooks.receiver import Receiver
 
@@ -80,6 +81,19 @@ class App:
             status = await answer(send, refusal.status, refusal.body, refusal.headers)
         self.tally.add(name, status, host.clock.monotonic() - began_s)
 
+    async def decide(self, headers: dict[bytes, bytes], body: bytes) -> Reply:
+        """Answers a `POST /v1/decisions` whose body has been read."""
+        began_s = host.clock.monotonic()
+        try:
+            self._admit(headers, needs_admin=False)
+            self._expect_fit(len(body))
+            reply: Reply = 200, await self._service.decide(body), {}
+        except FAILURES as error:
+            refusal = as_refusal(error, DECISIONS)
+            reply = refusal.status, refusal.body, refusal.headers
+        self.tally.add(DECISIONS, reply[0], host.clock.monotonic() - began_s)
+        return reply
+
     def _admit(self, headers: dict[bytes, bytes], needs_admin: bool) -> None:
         """Refuses a client that lacks the route's token, and any client while `closed` says so."""
         scheme, _, given = headers.get(b"authorization", b"").partition(b" ")
@@ -103,16 +117,19 @@ class App:
             raise Refusal(503, reason)
 
     async def _read_body(self, headers: dict[bytes, bytes], receive: Any) -> bytes:
-        parts, size, most = [], 0, self._service.settings.http.body_bytes
-        stated = int(headers.get(b"content-length", 0))
-        while max(size, stated) <= most:
+        self._expect_fit(int(headers.get(b"content-length", 0)))
+        parts, size = [], 0
+        while True:
             if (message := await receive())["type"] != "http.request":
                 raise Refusal(408, "the request was not whole within http.timeout")
             parts.append(message["body"])
-            size += len(message["body"])
-            if not message.get("more_body") and size <= most:
+            self._expect_fit(size := size + len(message["body"]))
+            if not message.get("more_body"):
                 return b"".join(parts)
-        raise Refusal(413, f"the body is longer than http.body_bytes ({most})")
+
+    def _expect_fit(self, size: int) -> None:
+        if size > (most := self._service.settings.http.body_bytes):
+            raise Refusal(413, f"the body is longer than http.body_bytes ({most})")
 
     async def _forward(self, scope: dict[str, Any], body: bytes, send: Any) -> int:
         """Has FastAPI answer a request whose body is already read. Returns the status."""

@@ -9,17 +9,15 @@ import socket
 from collections.abc import Iterator, Sequence
 from typing import Any, cast
 
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
-
 from streamfraud.host import host
 from streamfraud_connectors.http.accepting import Acceptor
+from streamfraud_connectors.http.shortcut import CLOSE, ShortcutProtocol
 
 _POLL_S = 0.001
 _TLS_NOTICE_S = 1.0  # A client with TLS that has not come back so soon is taken to be idle.
-_CLOSE = (b"connection", b"close")
 
 
-class PausableProtocol(HttpToolsProtocol):
+class PausableProtocol(ShortcutProtocol):
     """uvicorn's protocol, which knows whether its connection is between two requests."""
 
     _handing: "Handing"
@@ -36,7 +34,7 @@ class PausableProtocol(HttpToolsProtocol):
     def on_headers_complete(self) -> None:
         super().on_headers_complete()
         if self._handing.expected_at_s is not None and self.has_tls and self.cycle:
-            self.cycle.default_headers = [*self.cycle.default_headers, _CLOSE]
+            self.cycle.default_headers = [*self.cycle.default_headers, CLOSE]
 
     def on_message_complete(self) -> None:
         self._is_reading_request = False

@@ -24,6 +24,7 @@ from streamfraud_connectors.http.accepting import Acceptor, bind_error
 from streamfraud_connectors.http.app import App
 from streamfraud_connectors.http.descriptors import share_descriptors
 from streamfraud_connectors.http.handing import Handing, PausableProtocol
+from streamfraud_connectors.http.shortcut import Exchange
 from streamfraud_connectors.http.standing_by import StandbyApp
 
 log = logging.getLogger(__name__)
@@ -36,7 +37,7 @@ _WEBHOOK_CONNECTIONS = 200
 
 
 def _protocol(
-    limits: Http, most: int, refused: Callable[[int], None], handing: Handing
+    limits: Http, most: int, refused: Callable[[int], None], handing: Handing, app: object
 ) -> type[HttpToolsProtocol]:
     """Returns a protocol for `most` connections. It calls `refused` with each refusal's status."""
 
@@ -49,7 +50,7 @@ def _protocol(
 
         def __init__(self, *arguments: Any, is_new: bool) -> None:
             super().__init__(*arguments)
-            self._is_new = is_new
+            self._is_new, self.decide = is_new, app.decide if isinstance(app, App) else None
 
         def connection_made(self, transport: Any) -> None:
             super().connection_made(transport)
@@ -70,14 +71,12 @@ def _protocol(
         def data_received(self, data: bytes) -> None:
             was_in_head = self._head is not None
             super().data_received(data)
+            if self._is_reading_request:
+                self._start_deadline()
             if was_in_head and self._head is not None and self._deadline:
                 self._head += len(data)
                 if self._head > _HEAD_BYTES:
                     self._refuse(431, "Request Header Fields Too Large", "the headers are too long")
-
-        def on_message_begin(self) -> None:
-            super().on_message_begin()
-            self._start_deadline()
 
         def on_headers_complete(self) -> None:
             self._head = None
@@ -94,7 +93,8 @@ def _protocol(
 
         def _count(self, status: int) -> None:
             """Counts a refusal, unless the application awaits the body and so will count it."""
-            if self._head is not None or not self.cycle or self.cycle.response_complete:
+            cycle = None if isinstance(self.cycle, Exchange) else self.cycle
+            if self._head is not None or not cycle or cycle.response_complete:
                 refused(status)
 
         def _start_deadline(self) -> None:
@@ -164,7 +164,7 @@ class Server:
     ) -> int:
         """Listens for `app`, and returns the port. The last arguments are as for `Acceptor`."""
         limits = self._limits
-        protocol = _protocol(limits, most, refused, self.clients)
+        protocol = _protocol(limits, most, refused, self.clients, app)
         config = uvicorn.Config(
             app,
             http=protocol,

@@ -63,6 +63,8 @@ class Service:
         """Returns the decision of a payment, or those of an array of payments, as JSON."""
         records, many = self.split(body)
         answers = await self.submit(records, many, "transactions")
+        if not many and isinstance(answers[0], bytes):
+            return answers[0]
         positions = [answer for answer in answers if isinstance(answer, int)]
         stored = iter(await self.look_up(self.lookups.stored, positions) if positions else ())
         decisions = [answer if isinstance(answer, bytes) else next(stored) for answer in answers]
