@@ -26,6 +26,7 @@ from streamfraud_connectors.http.descriptors import share_descriptors
 from streamfraud_connectors.http.handing import Handing, PausableProtocol
 from streamfraud_connectors.http.shortcut import Exchange
 from streamfraud_connectors.http.standing_by import StandbyApp
+from streamfraud_connectors.http.tally import DECISIONS
 
 log = logging.getLogger(__name__)
 
@@ -93,9 +94,10 @@ def _protocol(
 
         def _count(self, status: int) -> None:
             """Counts a refusal, unless the application awaits the body and so will count it."""
-            cycle = None if isinstance(self.cycle, Exchange) else self.cycle
-            if self._head is not None or not cycle or cycle.response_complete:
+            if self._head is not None or not self.cycle or self.cycle.response_complete:
                 refused(status)
+            elif isinstance(self.cycle, Exchange) and isinstance(app, App):
+                app.tally.add(DECISIONS, status, 0)
 
         def _start_deadline(self) -> None:
             """Starts `http.timeout`. For a first request, it runs from the connection's start."""
