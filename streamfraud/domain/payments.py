@@ -14,9 +14,9 @@ from streamfraud.primitives.compiled import Array
 
 
 class Listed(Struct, gc=False):
-    """A value that a rule looks up: normalised, and the `codes` of that and of its own spelling."""
+    """A value that a rule looks up: its `address` if it is one, and its spellings' `codes`."""
 
-    text: str
+    address: bytes | None
     codes: tuple[int, ...]
 
 

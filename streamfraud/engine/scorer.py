@@ -10,7 +10,7 @@ import pandas as pd
 
 from streamfraud.config import Settings
 from streamfraud.domain.actions import APPROVE, BLOCKS
-from streamfraud.domain.decisions import DecisionBatch, Decisions
+from streamfraud.domain.decisions import DECISION_ROW, DecisionBatch, Decisions
 from streamfraud.domain.events import FeatureRows, Transactions
 from streamfraud.engine.aliases import Aliases
 from streamfraud.features.events import EventStage
@@ -63,6 +63,9 @@ class Scorer:
 
     def features(self, batch: Batch) -> FeatureRows:
         """Folds the batch into the state. Each row's features are as of its own arrival."""
+        if batch.is_empty:
+            histories = [np.empty((0, len(stage.names)), np.float32) for stage in self.stages]
+            return self.rows(batch.transactions, histories)
         self.aliases.learn(batch.transactions)
         return self.rows(batch.transactions, [stage.roll(batch) for stage in self.stages])
 
@@ -81,6 +84,9 @@ class Scorer:
         Those are scored again until none changes. Each turn settles at least the first of them.
         """
         playbook = self.playbook
+        if not len(rows):
+            hits = np.empty((len(playbook.names), 0), bool)
+            return self._explained(batch.transactions, rows, hits, np.empty(0, DECISION_ROW))
         case = self._case(batch.transactions, batch.clock, rows)
         lifetimes = [stage for stage in self.stages if isinstance(stage, LifetimeStage)]
         may_change = len(rows) > 1 and lifetimes and playbook.settings.declines
@@ -177,7 +183,7 @@ class Scorer:
 
     def _calendar(self, time: Array) -> Array:
         """Returns the hour, and the day from Monday as 0, in the schema's time zone."""
-        if (zone := self._settings.fields.timezone) != "UTC":
+        if (zone := self._settings.fields.timezone) != "UTC" and len(time):
             moments = pd.DatetimeIndex(time.view("M8[us]"), tz="UTC")
             time = moments.tz_convert(zone).tz_localize(None).asi8
         return np.column_stack([time % DAY // HOUR, (time // DAY + 3) % 7]).astype(np.float32)

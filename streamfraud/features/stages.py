@@ -37,6 +37,11 @@ class Batch:
     declined: Array | None = None
     events: CountedEvents | None = None
 
+    @property
+    def is_empty(self) -> bool:
+        has_events = self.events is not None and len(self.events.time)
+        return not (len(self.clock) or len(self.outcomes.time) or has_events)
+
     @cached_property
     def outcome_lines(self) -> Array:
         columns = {name: getattr(self.outcomes, name) for name in rolling.OUTCOME.names or ()}

@@ -34,7 +34,7 @@ def addresses_of(values: pa.Array) -> Array | None:
     if not len(likely):
         return None
     places = pc.index_in(values, likely).fill_null(-1).to_numpy()
-    return np.asarray(_matrix([*map(packed, likely.to_pylist()), _NO_ADDRESS])[places])
+    return np.asarray(address_matrix([*map(packed, likely.to_pylist()), None])[places])
 
 
 def prefix_lengths(addresses: Array) -> Array:
@@ -51,9 +51,8 @@ def range_codes(addresses: Array, lengths: Array) -> Array:
     return list_codes(hash_text(column, _RANGE_KEY)).view(np.int64)
 
 
-def codes_around(value: str, lengths: Sequence[int]) -> list[int]:
-    """Returns what `range_codes` does for one value, and each of the lengths that can hold it."""
-    row = packed(value)
+def codes_around(row: bytes, lengths: Sequence[int]) -> list[int]:
+    """Returns what `range_codes` does for one address, and each of the lengths that can hold it."""
     address, codes = int.from_bytes(row), []
     for length in lengths:
         if length <= row[-1]:
@@ -95,23 +94,22 @@ def _unmapped(network: Network) -> Network:
     return network
 
 
-def packed(value: str | None) -> bytes:
-    """Returns the row of one value."""
-    if not value or not (found := is_address(value)):
-        return _NO_ADDRESS
+def packed(value: str) -> bytes | None:
+    """Returns the row of one value, or None if it does not even look like an address."""
+    if not (found := is_address(value)):
+        return None
     address, length = found.groups()
     try:
         if ":" in address:
-            version, octets = 6, ipaddress.IPv6Address(address).packed
+            start, bits = b"\6" + ipaddress.IPv6Address(address).packed, 128
         else:
-            version, octets = 4, bytes(map(int, address.split(".")))
+            start, bits = b"\4" + bytes(map(int, address.split("."))) + bytes(12), 32
     except ValueError:
         return _NO_ADDRESS
-    bits = 8 * len(octets) if length is None else int(length)
-    if bits > 8 * len(octets):
-        return _NO_ADDRESS
-    return bytes([version]) + octets.ljust(16, b"\0") + bytes([8 + bits])
+    prefix = bits if length is None else int(length)
+    return _NO_ADDRESS if prefix > bits else b"%b%c" % (start, 8 + prefix)
 
 
-def _matrix(rows: Sequence[bytes]) -> Array:
-    return np.frombuffer(b"".join(rows), np.uint8).reshape(-1, _WIDTH)
+def address_matrix(rows: Sequence[bytes | None]) -> Array:
+    data = b"".join([row or _NO_ADDRESS for row in rows])
+    return np.frombuffer(data, np.uint8).reshape(-1, _WIDTH)

@@ -7,7 +7,7 @@ from struct import Struct
 
 from streamfraud.config import Settings
 from streamfraud.domain.payments import Listed
-from streamfraud.intake.addresses import is_address
+from streamfraud.intake.addresses import is_address, packed
 from streamfraud.intake.characters import category
 from streamfraud.intake.facts import LISTS, WHOLE_PREFIX
 from streamfraud.intake.intake import Intake
@@ -80,7 +80,7 @@ def write_keys(
         facts[name] = code.let("nan")
         with code.block(f"if {text} is not None"):
             code.add(f"a, b = own[{at}] >> 2, other[{at}] >> 2")
-            value = code.call(Listed, text, "(a,) if a == b else (a, b)")
+            value = code.call(Listed, code.call(packed, text), "(a,) if a == b else (a, b)")
             code.add(f"listed[{code.name_of(name)}] = {value}")
             code.add(f"{facts[name]} = {code.call(as_fact, 'a')}")
     return facts

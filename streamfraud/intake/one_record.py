@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Sequence
-from math import nan
 from struct import Struct
 from typing import Any
 
@@ -10,15 +9,14 @@ import numpy as np
 
 from streamfraud.config import Settings
 from streamfraud.domain.events import Transactions
-from streamfraud.domain.payments import Payment, texts, texts_if_any
+from streamfraud.domain.payments import Payment
 from streamfraud.expressions.kinds import NUMBER, TEXT, TIME
-from streamfraud.intake.addresses import addresses_of
 from streamfraud.intake.amounts import Converter
-from streamfraud.intake.facts import ADDRESSES, AS_WRITTEN
-from streamfraud.intake.intake import DRAW, EARLIEST, LARGEST, ROUNDED, RULES, UNCONVERTED, Intake
+from streamfraud.intake.intake import EARLIEST, LARGEST, ROUNDED, RULES, Intake
 from streamfraud.intake.one_derived import derive
-from streamfraud.intake.one_keys import as_fact, write_keys
+from streamfraud.intake.one_keys import write_keys
 from streamfraud.intake.one_value import RecordRow
+from streamfraud.intake.payment_rows import transactions_of
 from streamfraud.intake.values import cleaned_words
 from streamfraud.primitives.program import Program
 from streamfraud.primitives.source import as_list
@@ -41,42 +39,7 @@ class RecordIntake:
 
     def transactions(self, payments: Sequence[Payment]) -> Transactions:
         """Returns the payments as a batch, for when the engine has to take them as one."""
-
-        def matrix(rows: list[Any], type: str) -> Any:
-            return np.array(rows, type).reshape(len(payments), -1)
-
-        terms, entities = self._intake.rules.facts, len(self._fields.entities)
-        columns = matrix([payment.facts for payment in payments], "f8").T.copy()
-        facts = dict(zip(terms, columns, strict=True))
-        for name in self._listed:
-            values = [payment.listed.get(name) for payment in payments]
-            if (
-                addresses := addresses_of(texts([v.text if v else None for v in values]))
-            ) is not None:
-                facts[name + ADDRESSES] = addresses
-            if any(value and len(value.codes) > 1 for value in values):
-                written = [as_fact(value.codes[-1]) if value else nan for value in values]
-                facts[name + AS_WRITTEN] = np.array(written)
-        if self._fields.converts_amount:
-            facts[UNCONVERTED] = np.array([p.is_unconverted for p in payments], np.float64)
-        if payments[0].draw is not None:
-            facts[DRAW] = np.array([payment.draw for payment in payments])
-        written_keys = None
-        if any(payment.written_keys for payment in payments):
-            written_keys = matrix([p.written_keys or p.keys[:entities] for p in payments], "u8")
-        return Transactions(
-            texts([payment.id for payment in payments]),
-            np.array([payment.key for payment in payments], np.uint64),
-            np.array([payment.stated for payment in payments]),
-            matrix([payment.numbers for payment in payments], "f4"),
-            list(map(texts, zip(*(payment.nominals for payment in payments), strict=True))),
-            matrix([payment.keys for payment in payments], "u8"),
-            facts=facts,
-            copied=texts_if_any([payment.copied for payment in payments]),
-            checksums=np.array([payment.checksum for payment in payments], np.uint64),
-            written_keys=written_keys,
-            shown=texts_if_any([payment.shown for payment in payments]),
-        )
+        return transactions_of(payments, self._intake.rules, self._fields)
 
     def _compiled(self) -> Callable[..., Any]:
         row, fields, intake = self._row, self._fields, self._intake

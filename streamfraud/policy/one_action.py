@@ -64,7 +64,7 @@ class RowPolicy:
                 f"found = lists.get({row.name_of(key)}, lists.get({row.name_of(name)}))",
                 f"value = payment.listed.get({row.name_of(fact)})",
             )
-            is_listed = f"nan if value is None else {has}(value.codes, clock, value.text)"
+            is_listed = f"nan if value is None else {has}(value.codes, clock, value.address)"
             row.known(key, BOOLEAN, row.let(is_listed))
         for name, at in rules.blocks.items():
             row.add(f"found = lists.get({row.name_of(name)})")

@@ -56,7 +56,7 @@ class Watchlist:
             found[rows[self.has(codes, clock[rows])]] = True
         return found
 
-    def holds(self, codes: Iterable[int], clock: int, address: str = "") -> bool:
+    def holds(self, codes: Iterable[int], clock: int, address: bytes | None = None) -> bool:
         """Returns whether it `has` any of one value's codes, or `covers` it as an `address`."""
         listed, added, removed, prefixes = self._plain
         if address and prefixes:

@@ -99,31 +99,37 @@ class Node:
         """Screens a batch and decides it. Returns once the decisions are on the disk."""
         with self._ledger_held() as engine:
             receipt = self._submit(batch)
-            if batch.requests is None and self._expects_requests:
+            if batch.requests is None and self.expects_requests:
                 engine.monitors.watch()
                 self._count()
             self.sync()
             return receipt
 
     def decide(
-        self, requests: list[list[Payment]], playbook: Policy, patience_s: float
+        self,
+        requests: list[list[Payment]],
+        playbook: Policy,
+        patience_s: float,
+        inline: bool = True,
     ) -> Run | None:
         """Decides the first requests, which were read for this `playbook`. Answer after a `sync`.
 
         Returns None if the first must be submitted as a batch. Raises TimeoutError as `query` does.
+        Payments that are not `inline` are a stream's.
         """
-        self.last_request_s = host.clock.monotonic()
+        if inline:
+            self.last_request_s = host.clock.monotonic()
         if not self._planner.lock.acquire(timeout=patience_s):
             raise TimeoutError
         try:
-            run = self._decide(requests, playbook)
+            run = self._decide(requests, playbook, inline)
         finally:
             self._planner.lock.release()
         if run:
             return run
         with self._held(patience_s):
             self._planner.plan.resume()
-            return self._decide(requests, playbook)
+            return self._decide(requests, playbook, inline)
 
     def sync(self) -> None:
         """Returns once all that has been decided is on the disk. Callers share one sync."""
@@ -141,13 +147,13 @@ class Node:
     def watermark(self) -> int:
         return max(self._engine.watermark, self._planner.plan.watermark)
 
-    def _decide(self, requests: list[list[Payment]], playbook: Policy) -> Run | None:
+    def _decide(self, requests: list[list[Payment]], playbook: Policy, inline: bool) -> Run | None:
         self._expect_sound()
         if playbook is not (scorer := self._engine.scorer).playbook:
             return None
         scorer.lists = self._controls.lists
         try:
-            return self._planner.decide(requests, self._position)
+            return self._planner.decide(requests, self._position, inline)
         except BaseException:
             self._has_failed = True
             raise
@@ -167,7 +173,7 @@ class Node:
             cause = None
             if len(step.labels) and step.labels["review"].any():
                 cause = Command(VERDICT, author=_API if inline else _STREAM)
-            syncs = not (inline or self._expects_requests)  # Else the plan goes on meanwhile.
+            syncs = not (inline or self.expects_requests)  # Else the plan goes on meanwhile.
             decisions = self._take(step, counts, batch.served, inline, position, cause, syncs)
             self._is_in_doubt = position.is_provisional
             if inline:
@@ -467,7 +473,7 @@ class Node:
             self._enter_planned()
             self._planner.plan.suspend()
             yield engine
-            if resumes and self._expects_requests:
+            if resumes and self.expects_requests:
                 self._planner.plan.resume()
 
     def _enter_planned(self) -> None:
@@ -486,7 +492,7 @@ class Node:
             add_to(self._position.totals, self._engine.take_counts())
 
     @property
-    def _expects_requests(self) -> bool:
+    def expects_requests(self) -> bool:
         return host.clock.monotonic() < self.last_request_s + _REQUESTS_FOR_S
 
     def _expect_sound(self) -> None:

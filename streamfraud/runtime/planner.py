@@ -29,7 +29,7 @@ class Planner:
     def start(self, engine: Engine) -> None:
         self._engine, self.plan = engine, Plan(engine)
 
-    def decide(self, requests: list[list[Payment]], position: Position) -> Run | None:
+    def decide(self, requests: list[list[Payment]], position: Position, inline: bool) -> Run | None:
         """Decides, counts and journals requests, up to the first that the plan declines.
 
         It does not sync.
@@ -43,6 +43,7 @@ class Planner:
         if not decided:
             return None
         _count(run := self.plan.run_of(decided), payments, position.totals)
+        add_to(position.totals, {"inline decisions": inline * len(decided)})
         self._store.journal_run(run, self._engine.scorer.names, position)
         return run
 
@@ -87,7 +88,7 @@ def add_to(totals: dict[str, int], counts: Mapping[str, int]) -> None:
 def _count(run: Run, payments: list[Payment], totals: dict[str, int]) -> None:
     """Counts what `count_decisions` and the intake would."""
     for payment, decided in zip(payments, run.decided, strict=True):
-        line, names = decided.line, ["decisions", "inline decisions"]
+        line, names = decided.line, ["decisions"]
         if line.action:
             names += ["alerts", ALERTS[line.action].plural]
         if line.holdout:

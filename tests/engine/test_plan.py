@@ -20,6 +20,7 @@ from streamfraud.features.layout import Layout
 from streamfraud.features.packed import unpacked
 from streamfraud.intake.addresses import addresses_of, prefix_lengths, range_codes
 from streamfraud.intake.facts import LISTS
+from streamfraud.intake.payment_rows import payments_of
 from streamfraud.policy.watchlist import Watchlist
 from streamfraud.primitives.durations import SECOND
 from streamfraud.primitives.frozen import ArraySnapshot
@@ -72,6 +73,10 @@ class Planned(Batched):
 
     def pay(self, records):
         payments = [*filter(None, (self.reader.payment(record, 2**52) for record in records))]
+        if self.rng.random() < 0.3:  # As a stream's are, while the checkout is asking.
+            rows, problems = self.reader.transactions(records)
+            batch = self.reader.intake.transactions(rows.filter(problems.spared(len(rows))))
+            payments = payments_of(batch, self.engine.scorer.playbook.rules)
         while payments:
             size = self.rng.choice(self.sizes)
             some, payments = payments[:size], payments[size:]

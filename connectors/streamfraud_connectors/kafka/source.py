@@ -6,18 +6,21 @@ from dataclasses import replace
 from functools import partial
 from threading import Event
 
+import numpy as np
+
 from streamfraud.domain.decisions import DecisionTable
-from streamfraud.host import host
+from streamfraud.domain.events import Step
+from streamfraud.primitives.compiled import Array
 from streamfraud.runtime.batches import Batch, Receipt, Refused
 from streamfraud.runtime.node import Node
 from streamfraud.runtime.ports import Observer
+from streamfraud.runtime.yielding import decide_between_requests
 from streamfraud.storage.position import Position
 from streamfraud_connectors.kafka.ports import DeadLetter, Delivery, Output, Stream, StreamError
 from streamfraud_connectors.kafka.reconnecting import Reconnecting
 from streamfraud_connectors.kafka.resuming import join, position_of, unpublished
 
-_SLICE = 256  # Records at a time while requests come, since those wait for the engine.
-_SLICED_FOR_S = 5.0
+_SLICE = 256  # Records at a time while requests come, since decoding holds them up too.
 
 
 class KafkaSource:
@@ -85,13 +88,19 @@ class KafkaSource:
             if playbook is not in_force.playbook:
                 stream.rewind((playbook := in_force.playbook).settings)
             self._observer.beat(stream.reachable)
-            is_sliced = host.clock.monotonic() < node.last_request_s + _SLICED_FOR_S
-            delivery = stream.read(watermark, waiting, _SLICE if is_sliced else most)
+            is_yielding = node.expects_requests
+            delivery = stream.read(watermark, waiting, min(_SLICE, most) if is_yielding else most)
+            planned_ms = None
+            if is_yielding and delivery and len(delivery.step.transactions):
+                rest = decide_between_requests(node, delivery.step, in_force.playbook)
+                delivery, planned_ms = _left_with(delivery, rest)
             with node.query() as view:
                 if playbook is not view.in_force.playbook:  # It was read for the old rules.
                     continue
                 receipt = node.submit(self._batch(delivery)) if delivery else None
             self._publish(stream, delivery, receipt)
+            if planned_ms is not None:
+                self._observer.served(np.empty(0), planned_ms)
             if delivery and receipt and receipt.decisions is not None:
                 produced_ms = delivery.produced_ms
                 produced_ms = produced_ms[receipt.kept] if receipt.refused else produced_ms
@@ -120,6 +129,14 @@ class KafkaSource:
             stream.commit(output)
             node.confirm(rows)
             self._sessions.succeeded()
+
+
+def _left_with(delivery: Delivery, rest: Step) -> tuple[Delivery, Array]:
+    """Returns the delivery without its first payments, and when those were produced."""
+    done, whole = len(delivery.produced_ms) - len(rest.transactions), delivery.letter
+    letter = whole and (lambda row, reason: whole(done + row, reason))
+    planned_ms, left_ms = np.split(delivery.produced_ms, [done])
+    return replace(delivery, step=rest, produced_ms=left_ms, letter=letter), planned_ms
 
 
 def _letters(delivery: Delivery, refused: Refused) -> list[DeadLetter]:
