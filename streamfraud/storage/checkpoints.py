@@ -2,7 +2,7 @@
 
 import logging
 from collections import deque
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from concurrent.futures import Future
 from copy import deepcopy
 from dataclasses import replace
@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from streamfraud.config import PLAYBOOK, Settings
+from streamfraud.config import Settings
 from streamfraud.domain.decisions import DecisionBatch, Decisions
 from streamfraud.domain.events import Step
 from streamfraud.domain.payments import Run
@@ -38,6 +38,7 @@ from streamfraud.storage.segments import SegmentFolder
 log = logging.getLogger(__name__)
 
 _SHARE = 0.1  # The most of the time that goes on checkpoints which only shorten the replay.
+_SHAPING = ("schema", "features")  # The sections that decide which columns a record has.
 
 _Replayed = tuple[Engine, Position, JournalRecord | None]  # With the last record that was taken.
 _PAYMENTS_PER_BATCH = 20  # So many of a plan's payments count as a batch towards a checkpoint.
@@ -69,7 +70,7 @@ class Checkpoints:
         self._folder, self._settings, self._store, self._models = folder, settings, store, models
         self.state, self.features, self.commands = JournalState(), list[str](), list[Command]()
         self._base = self._records = self._epoch = self.replayed = 0
-        self._is_old = self.forgiving = False
+        self._is_old = self._has_adopted = self.forgiving = False
         self._journal: journal.Writer | None = None
         self._features: list[str] = []  # Those that the journal last named.
         self._rested_at_s = 0.0
@@ -95,17 +96,18 @@ class Checkpoints:
         saved = self._saved = self._saved or self._load()
         return [Position(**saved["position"]), *(entry.position for entry in self._entries())]
 
-    def replay(self, records: int | None = None, adopting: Collection[str] = ()) -> _Replayed:
+    def replay(self, records: int | None = None, adopts: bool = False) -> _Replayed:
         """Rebuilds the engine, under the settings that it ran with, and changes no file.
 
-        It takes the first `records`, or all, and returns the last of them too. If the config
-        differs only in the sections that it is `adopting`, the engine gets the config's settings.
+        It takes the first `records`, or all, and returns the last of them too. If it `adopts`,
+        the engine gets the config's settings, unless the records would not fit those.
         """
         saved, self._saved = self._saved or self._load(), None
         ran = Settings.parse(saved["settings"])
         then, now = stored_keys(ran), stored_keys(self._settings)
-        same = all(then.get(name) == now.get(name) for name in then | now if name not in adopting)
-        engine = self._engine_type(self._settings if same else ran, self._store)
+        fits = adopts and all(then.get(name) == now.get(name) for name in _SHAPING)
+        self._has_adopted = fits and then != now
+        engine = self._engine_type(self._settings if fits or then == now else ran, self._store)
         engine.restore(saved["engine"])
         if "simulated" not in saved["engine"]["learner"]["ledger"]:
             # Before format 3, a backtest's rows were those that no daemon's total counted.
@@ -130,8 +132,9 @@ class Checkpoints:
         """
         before = self.state.sequence
         if not self._caught_up:
-            # These change no record's meaning, so no request need wait for a checkpoint of them.
-            self._caught_up = self.replay(adopting=(*PLAYBOOK, "training", "race"))
+            self._caught_up = self.replay(adopts=True)  # So no request waits for a checkpoint.
+            if stored_keys(self._caught_up[0].settings) != stored_keys(self._settings):
+                log.warning("requests will wait while the workspace takes on the new features")
         elif self._path("log").exists():
             last = self._caught_up[2]
             with self._path("log").open("rb") as file:
@@ -184,6 +187,8 @@ class Checkpoints:
             with path.open("rb") as file:
                 host.disk.sync(file.fileno())
         self._records, self._journal, self._features = records, None, []
+        if self._has_adopted:  # The next checkpoint stores the new settings, so it is due.
+            self._records += self._settings.workspace.checkpoint_batches
         if has_gap:
             self.state.sequence += dropped_bytes  # A follower may have had the records now lost.
         ledger = replayed.ledger

@@ -13,6 +13,8 @@ from tests.harness import payments
 from tests.harness.deployment import write_config
 from tests.harness.pair import ADMIN, RULES, Host, Payers, clients_of, decided, in_sync
 
+SLOW = "requests will wait while the workspace takes on the new features"
+
 
 @pytest.fixture
 def stack():
@@ -41,13 +43,15 @@ def test_no_request_is_refused_and_a_failed_successor_changes_nothing(tmp_path, 
             assert old.ask("PUT", "/v1/lists/blocked", {"values": ["stolen"]}, **ADMIN)[0] == 200
 
             large = {"name": "large", "when": "amount > 1000", "action": "review"}
-            write_config(host.config, host.keys | {"rules": [*RULES, large]})
+            changes = {"rules": [*RULES, large], "labels": {"maturity": "2d"}}
+            write_config(host.config, host.keys | changes)
             assert pay_when_idle("before") is None
             new = host.start("--replace")
             assert old.exit_code() == 0
             payers.await_more()
         assert systemd.recv(100) == b"MAINPID=%d" % new.process.pid
     assert payers.failures == []
+    assert not new.events(SLOW)
     assert pay_when_idle("after") == "large"
     assert new.decide(payments.payment("next", card="stolen"))["rule"] == "blocked"
     assert new.get("/readyz")[0] == 200
@@ -59,7 +63,7 @@ def test_no_request_is_refused_and_a_failed_successor_changes_nothing(tmp_path, 
     new.stop()
 
 
-def test_clients_with_tls_are_asked_to_reconnect(tmp_path, stack):
+def test_clients_with_tls_reconnect_and_none_is_refused_for_a_new_schema(tmp_path, stack):
     certificate, key = tmp_path / "certificate.pem", tmp_path / "key.pem"
     make = ["openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256"]
     make += ["-nodes", "-subj", "/CN=test", "-addext", "subjectAltName=IP:127.0.0.1"]
@@ -69,7 +73,10 @@ def test_clients_with_tls_are_asked_to_reconnect(tmp_path, stack):
     old, trusting = host.start(), ssl.create_default_context(cafile=certificate)
     old.ready()
     with payers.paying(*clients_of(host.port, HTTPSConnection, context=trusting)):
-        host.start("--replace")
+        schema = host.keys["schema"] | {"categorical": ["channel", "town"]}
+        write_config(host.config, host.keys | {"schema": schema})
+        new = host.start("--replace")
         assert old.exit_code() == 0
         payers.await_more()
     assert payers.failures == []
+    assert new.events(SLOW)
