@@ -24,7 +24,26 @@ from streamfraud.storage.permissions import make_private_folder, private
 
 _TREE = "tree.json"
 PARTIAL = ".partial"
-_PARTS_PER_SYNC = 2
+_MOST_UNSYNCED = 2 * PART_BYTES
+
+
+class _SteadyWriter(io.BufferedWriter):
+    """A file that is synced as it grows: much unsynced data would delay the journal's next sync."""
+
+    _unsynced = 0
+
+    def write(self, data: Any, /) -> int:
+        view = memoryview(data)
+        for first in range(0, view.nbytes, PART_BYTES):
+            self._unsynced += super().write(view.cast("B")[first : first + PART_BYTES])
+            if self._unsynced >= _MOST_UNSYNCED:
+                self.sync()
+        return view.nbytes
+
+    def sync(self) -> None:
+        self.flush()
+        host.disk.sync(self.fileno())
+        self._unsynced = 0
 
 
 @contextmanager
@@ -32,10 +51,9 @@ def atomic(path: Path) -> Iterator[IO[bytes]]:
     """Opens a private file for writing. After any crash, it is either complete or unchanged."""
     partial = path.with_name(path.name + PARTIAL)
     try:
-        with open(partial, "wb", opener=private) as file:
+        with _SteadyWriter(io.FileIO(partial, "wb", opener=private)) as file:
             yield file
-            file.flush()
-            host.disk.sync(file.fileno())
+            file.sync()
         host.disk.replace(partial, path)
     finally:
         host.disk.unlink(partial, missing_ok=True)
@@ -93,30 +111,27 @@ class Capture:
             for name, value in self._members.items():
                 with archive.open(name, "w", force_zip64=True) as member:
                     if isinstance(value, np.ndarray):
-                        np.lib.format.write_array(member, value, allow_pickle=False)
+                        _write_array(value, [value], member)
                     elif isinstance(value, ArraySnapshot):
-                        header = np.lib.format.header_data_from_array_1_0(value.live)
-                        np.lib.format.write_array_header_1_0(member, header)
-                        _write_in_parts(value.parts(), member, file)
+                        _write_array(value.live, value.parts(), member)
                     else:
-                        _write_in_parts(_arrow_parts(value), member, file)
+                        member.write(_arrow_stream(value))
             archive.writestr(_TREE, self._tree)
 
 
-def _arrow_parts(value: Any) -> list[Array]:
+def _arrow_stream(value: Any) -> memoryview:
     value = value() if callable(value) else value
     table = value if isinstance(value, pa.Table) else pa.table({"values": value})
-    stream = to_arrow_stream(table, compressed=table.get_total_buffer_size() > PART_BYTES)
-    return np.split(np.frombuffer(stream, np.uint8), range(PART_BYTES, len(stream), PART_BYTES))
+    return memoryview(to_arrow_stream(table, table.get_total_buffer_size() > PART_BYTES))
 
 
-def _write_in_parts(parts: Iterable[Array], member: IO[bytes], file: IO[bytes]) -> None:
-    """Writes small, synced parts: much unsynced data would delay the journal's next sync."""
-    for number, part in enumerate(parts, 1):
-        member.write(part.reshape(-1).view(np.uint8).data)
-        if number % _PARTS_PER_SYNC == 0 and not isinstance(file, io.BytesIO):
-            file.flush()
-            host.disk.sync(file.fileno())
+def _write_array(whole: Array, parts: Iterable[Array], member: IO[bytes]) -> None:
+    """NumPy's own writer would copy the array, and hold the GIL for as long as that takes."""
+    assert not whole.dtype.hasobject
+    header = np.lib.format.header_data_from_array_1_0(whole) | {"fortran_order": False}
+    np.lib.format.write_array_header_1_0(member, header)
+    for part in parts:
+        member.write(np.ascontiguousarray(part).reshape(-1).view(np.uint8).data)
 
 
 def dumps(tree: Any) -> bytes:

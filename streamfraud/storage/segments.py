@@ -128,7 +128,7 @@ def _suffix(name: str) -> str:
 def _write_records(parts: Iterable[Array], file: IO[bytes]) -> None:
     crc = 0
     for part in parts:
-        file.write(data := part.tobytes())
+        file.write(data := np.ascontiguousarray(part).reshape(-1).view(np.uint8).data)
         crc = zlib.crc32(data, crc)
     file.write(crc.to_bytes(4, "little"))
 

@@ -33,7 +33,8 @@ log = logging.getLogger(__name__)
 
 _LEASE_S = 4.0  # By then a daemon that was answering has seen that it is fenced.
 _PATIENCE_S = 0.02
-_SWITCH_S = 0.0001  # How long a busy thread may keep the interpreter from the engine's.
+# How long another thread may keep the interpreter from the server's, and the server's from others.
+_SWITCH_S, _DECIDING_SWITCH_S = 0.00005, 0.002
 
 
 def listen(app: App | StandbyApp, limits: Http, has_token: bool, listeners: Listeners) -> Server:
@@ -135,9 +136,12 @@ class HttpSource:
         """Decides the waiting requests. If the engine is busy, the server reads on meanwhile."""
         requests: list[PendingRequest] | None = None
         try:
+            usual_s = sys.getswitchinterval()
             try:
+                sys.setswitchinterval(_DECIDING_SWITCH_S)
                 self._batcher.plan(self._unsynced, _PATIENCE_S)
             finally:
+                sys.setswitchinterval(usual_s)
                 self._sync()
             if not self._batcher.waiting:
                 return
