@@ -1,6 +1,8 @@
 """Gathers the commands, and turns failures into messages and exit codes."""
 
 import errno
+import gc
+import os
 import sys
 from collections.abc import Iterator, Mapping
 from importlib import import_module
@@ -17,6 +19,8 @@ _WRONG_PATH = (
     *(errno.ENOENT, errno.EACCES, errno.EPERM, errno.EROFS, errno.EEXIST),
     *(errno.EISDIR, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG),
 )
+
+_OBJECTS_PER_COLLECTION = 50_000
 
 # Each command, in the order of `--help`, and the file in this package that defines it.
 _FILES = {
@@ -76,6 +80,10 @@ app = typer.Typer(
 
 
 def main() -> None:
+    # Our matrices are small, so more threads only spin, and slow each sum when a core is busy.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Imports make many objects, and by default the collector looks at them again and again.
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
     try:
         app()
     except UserError as error:

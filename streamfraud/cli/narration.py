@@ -20,10 +20,10 @@ from streamfraud.storage.secret import secret_for_backtest
 from streamfraud_connectors.files.history import History
 from streamfraud_connectors.simulated import simulated_chunks
 
-_DAYS, _CHANGE_DAY, _MEDIAN_DAYS = 70, 44, 5
+_DAYS, _CHANGE_DAY, _MEDIAN_DAYS = 40, 22, 5
 _LABELS = {"maturity": "14d", "review_delay": "2h"}
 _LIGHT_RACE = {"every": "49d", "max_rows": 5000, "trees": 10, "cooldown": "4d"}
-_TESTING_DAY = 64
+_TESTING_DAY = 36
 _CONFIG = CONFIG | {"race": _LIGHT_RACE, "labels": _LABELS, "attacks": {"action": "decline"}}
 _CONFIG["features"] = {"spans": ["5m", "1d", "7d"]}
 _DAYS_PER_LINE = 2

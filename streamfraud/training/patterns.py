@@ -302,4 +302,4 @@ class _Surges:
         values = np.sort(sign * rows.numbers[beyond, rows.names.index(condition.feature)])
         places = (np.array(_WIDENINGS) * inside.sum()).astype(np.int64)
         for value in values[places[places < np.isfinite(values).sum()]].tolist():
-            yield (*rest[:at], replace(condition, value=sign * value), *rest[at:])
+            yield (*rest[:at], condition._replace(value=sign * value), *rest[at:])

@@ -9,6 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from streamfraud.features.layout import Layout
+from streamfraud.ml.trees.binning import transposed
 from streamfraud.primitives.compiled import Array
 from streamfraud.training.window import Window
 
@@ -21,28 +22,30 @@ def screened(window: Window, layout: Layout) -> Window:
     """Add to `window.unused` the unsharded and found entities' features that trees can spare."""
     classes = (np.flatnonzero(window.fraud == is_fraud) for is_fraud in (False, True))
     rows = np.sort(np.concatenate([at[:: len(at) // _ROWS + 1] for at in classes]))
-    fraud, weight, numbers = window.fraud[rows], window.learning[rows], window.rows.numbers
+    fraud, first = window.fraud[rows], layout.first_unsharded
+    weights = [window.learning[rows] * is_own for is_own in (~fraud, fraud)]
+    names, columns = window.rows.names[first:], transposed(window.rows.numbers[:, first:], rows)
+    if not all(own.any() for own in weights):
+        return replace(window, unused=window.unused | set(names[: len(columns)]))
+    shares = [own / own.sum() for own in weights]
     spare = {
-        window.rows.names[at]
-        for at in range(layout.first_unsharded, numbers.shape[1])
-        if not _is_telling(numbers[rows, at], fraud, weight)
+        name
+        for name, values in zip(names, columns, strict=False)
+        if not (_parts_classes(values, *shares) and _trend(values[~fraud]) < _MOST_TREND)
     }
     return replace(window, unused=window.unused | spare)
 
 
-def _is_telling(values: Array, fraud: Array, weight: Array) -> bool:
-    """Whether some threshold parts the classes beyond chance. The rows are in time order."""
-    order = np.argsort(values)  # Missing values come last.
-    ordered, shares, variance = values[order], [], 0.0
-    cuts = np.flatnonzero((ordered[1:] != ordered[:-1]) & ~np.isnan(ordered[:-1]))
-    for own in (weight * ~fraud, weight * fraud):
-        if not len(cuts) or not own.any():
-            return False
-        shares.append(own[order].cumsum()[cuts] / own.sum())
-        variance += own @ own / own.sum() ** 2
-    mean = (shares[0] + shares[1]) / 2
-    sureness = np.abs(shares[1] - shares[0]) / np.sqrt(variance * (mean * (1 - mean) + variance))
-    return bool(sureness.max() >= _LEAST_SURENESS and _trend(values[~fraud]) < _MOST_TREND)
+def _parts_classes(values: Array, good: Array, fraud: Array) -> bool:
+    """Whether some threshold parts the classes beyond chance, given each row's share of each."""
+    order = np.argsort(np.where(np.isnan(values), np.inf, values))  # NaN is slow.
+    ordered = values[order]
+    if not len(cuts := np.flatnonzero((ordered[1:] != ordered[:-1]) & ~np.isnan(ordered[:-1]))):
+        return False
+    below = [own[order].cumsum()[cuts] for own in (good, fraud)]
+    mean, variance = (below[0] + below[1]) / 2, good @ good + fraud @ fraud
+    sureness = np.abs(below[1] - below[0]) / np.sqrt(variance * (mean * (1 - mean) + variance))
+    return bool(sureness.max() >= _LEAST_SURENESS)
 
 
 def _trend(values: Array) -> float:

@@ -1,8 +1,9 @@
 """Finds slices of traffic that are rich in fraud: the short paths of a few Hellinger trees."""
 
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from functools import reduce
 from math import floor
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -20,8 +21,7 @@ _MOVED = 0.01  # Rounding a threshold may move this share of each class to its o
 _MOST_DIGITS = 7  # A float32 holds no more.
 
 
-@dataclass(frozen=True, order=True)
-class Condition:
+class Condition(NamedTuple):
     """One test of a feature. As in a rule, a missing value passes only `is null`.
 
     >>> print(Condition("card: transactions in 1d", ">", 3), "|", Condition("shop", "=", "Jo's"))
@@ -44,7 +44,7 @@ class Condition:
             values = rows.nominals[at - width]
             present = values.is_valid().to_numpy(zero_copy_only=False)
         else:
-            present = ~np.isnan(values := rows.numbers[:, at])
+            present = ~np.isnan(values := rows.numbers[:, at].copy())
         if "null" in self.operator:
             return np.asarray(present == ("not" in self.operator))
         if at >= width:
@@ -67,9 +67,10 @@ class Matcher:
         self._rows, self._bits = rows, dict[Condition, Array]()
 
     def __call__(self, conditions: Slice) -> Array:
-        for condition in set(conditions) - self._bits.keys():
-            self._bits[condition] = np.packbits(condition.matches(self._rows))
-        bits = np.bitwise_and.reduce([self._bits[condition] for condition in conditions])
+        for condition in conditions:
+            if condition not in self._bits:
+                self._bits[condition] = np.packbits(condition.matches(self._rows))
+        bits = reduce(np.bitwise_and, map(self._bits.__getitem__, conditions))
         return np.unpackbits(bits, count=len(self._rows)).view(bool)
 
 
