@@ -1,5 +1,7 @@
 """python -m benchmarks.simulation: seeded faults against the real daemon and fleet, in memory."""
 
+import signal
+import sys
 import time
 from collections import Counter
 from functools import partial
@@ -13,6 +15,10 @@ from tests.harness.simulation.scenario import Scenario
 from tests.harness.simulation.trial import Result, simulate
 
 
+def clean_up_when_ended() -> None:
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+
+
 def timed(seed: int, pair: bool, seconds: int) -> tuple[Result, float]:
     began_s = time.process_time()
     (result := simulate(seed, pair, seconds)).events = []
@@ -24,12 +30,15 @@ def search(first: int, wanted: int, pair: bool, seconds: int, jobs: int | None) 
     faults, runs = Counter[tuple[str, bool]](), Counter[bool]()
     failed, answers, spent_s = 0, 0, 0.0
     work = partial(timed, pair=pair, seconds=seconds)
-    with get_context("spawn").Pool(jobs, maxtasksperchild=30) as pool:
+    with get_context("spawn").Pool(jobs, clean_up_when_ended, maxtasksperchild=30) as pool:
         for result, took_s in pool.imap(work, range(first, first + wanted)):
             fleet = Scenario.of(result.seed, pair).fleet
             faults.update({(kind, fleet): n for kind, n in result.faults.items()})
             runs[fleet] += 1
             answers, spent_s = answers + result.answers, spent_s + took_s
+            print(
+                f"Seed {result.seed}: {faults.total():,} faults in {spent_s:.0f} s", file=sys.stderr
+            )
             if result.failure:
                 failed += 1
                 print(result, flush=True)

@@ -68,7 +68,8 @@ def _goes_live(scenario):
 class Bug(NamedTuple):
     """`target` is patched with `stand_in`. The audit must then fail with the words `shown_as`.
 
-    It is looked for in the scenarios that have what it `needs`.
+    It is looked for in the scenarios that have what it `needs`. To save time the search begins at
+    the seed `first`, which `python -m benchmarks.simulation --bugs` has shown to find it.
     """
 
     target: str
@@ -76,12 +77,13 @@ class Bug(NamedTuple):
     shown_as: str = ""
     needs: Callable = lambda scenario: not scenario.fleet
     pair: bool = False
+    first: int = 0
 
     def planted(self):
         return patch(self.target, self.stand_in)
 
     def seeds(self):
-        return (seed for seed in range(200) if self.needs(Scenario.of(seed, self.pair)))
+        return (seed for seed in range(self.first, 200) if self.needs(Scenario.of(seed, self.pair)))
 
 
 BUGS = {

@@ -23,10 +23,9 @@ class Storm(Faults):
             (2, partial(self._freeze, 0.01, 0.1)),
             (1, partial(trap, "answer", ANSWER_LOST, 1)),
         )
-        self._breaking = self._some_of(
+        self._breaking = [self._kill_standby] * 16 + self._some_of(
             (3, partial(self._partition, 0.2, 0.8)),
             (8, self._reset),
-            (16, self._kill_standby),
             (8, self._trap_standby),
             (1, partial(trap, "call", clients.LOST, 8)),
             (1, partial(trap, "commit", clients.UNANSWERED, 1)),

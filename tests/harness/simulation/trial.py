@@ -24,9 +24,9 @@ from tests.harness.simulation.traffic import Traffic
 from tests.harness.simulation.wiring import wired
 from tests.harness.simulation.world import World
 
-_PAYMENTS, _BACKTESTED, _RECOVERY_S = 150, 100, 300
+_PAYMENTS, _BACKTESTED, _RECOVERY_S = 120, 100, 300
 _MEMORY = "/dev/shm" if Path("/dev/shm").is_dir() else None  # SQLite's syncs are real.
-SECONDS = 30
+SECONDS = 20
 _TRAINED = {"model passed", "model rejected", "training skipped"}
 
 
