@@ -68,8 +68,7 @@ def _goes_live(scenario):
 class Bug(NamedTuple):
     """`target` is patched with `stand_in`. The audit must then fail with the words `shown_as`.
 
-    It is looked for in the scenarios that have what it `needs`. To save time the search begins at
-    the seed `first`, which `python -m benchmarks.simulation --bugs` has shown to find it.
+    It is looked for in the scenarios that have what it `needs`.
     """
 
     target: str
@@ -77,13 +76,12 @@ class Bug(NamedTuple):
     shown_as: str = ""
     needs: Callable = lambda scenario: not scenario.fleet
     pair: bool = False
-    first: int = 0
 
     def planted(self):
         return patch(self.target, self.stand_in)
 
     def seeds(self):
-        return (seed for seed in range(self.first, 200) if self.needs(Scenario.of(seed, self.pair)))
+        return (seed for seed in range(200) if self.needs(Scenario.of(seed, self.pair)))
 
 
 BUGS = {
@@ -124,7 +122,7 @@ BUGS = {
     "an answer does not wait for the standby": Bug(
         "streamfraud.runtime.replication.primary.Primary.copying",
         _copying_without_waiting,
-        needs=lambda scenario: scenario.events and not _goes_live(scenario),
+        needs=lambda scenario: not _goes_live(scenario),
         pair=True,
     ),
     "a worker keeps what it failed to commit": Bug(

@@ -41,9 +41,11 @@ class Operator:
             tasks += [self._change_schema, *self.analyst.tasks]
         elif not site.fleet:
             tasks += [self._erase, self._change_schema, self._replace]
-        while not self._faults.over:
-            world.rng.choice(tasks)()
-            world.sleep(world.rng.uniform(1, 5))
+        while not self._faults.over:  # Each task comes once before any comes again.
+            for task in world.rng.sample(tasks, len(tasks)):
+                if not self._faults.over:
+                    task()
+                    world.sleep(world.rng.uniform(0.5, 5 if site.scenario.pair else 2))
 
     def look_for_traces(self):
         workspace = self._site.workspace

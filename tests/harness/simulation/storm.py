@@ -31,11 +31,11 @@ class Storm(Faults):
             (1, partial(trap, "commit", clients.UNANSWERED, 1)),
         )
         self._blows = [kind for kind in self._kinds if kind != self._expire_unread]
-        self._blows += self._some_of(
+        self._blows += [self._lose_host_unheard] * 10 + self._some_of(
             (2, partial(self._partition, 0.5, 4)),
             (3, self._isolate),
             (3, partial(self._freeze, 0.5, 4)),
-            (14, self._lose_host),
+            (8, self._lose_host),
             (14, self._switch_over),
             (1, self._lose_disk),
         )
@@ -115,6 +115,15 @@ class Storm(Faults):
             host.disk.cut_power()
         else:
             self._kill(host.process)
+
+    def _lose_host_unheard(self):
+        """The primary decides a payment, and loses power before its standby has the record."""
+        host = self._site.current
+        self._cut("partition in one direction", [host.name], 0.4)
+        self._traffic.pay_at_once()
+        self._world.sleep(0.15)
+        host.down_until_s = self._world.now_s + self._rng.uniform(2, 4)
+        host.disk.cut_power()
 
     def _switch_over(self):
         """An operator promotes the standby of a primary that runs and can be reached."""
