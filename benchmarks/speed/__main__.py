@@ -49,10 +49,15 @@ PARTS = {
 }
 
 
-def main(parts: Annotated[list[str] | None, typer.Argument(help=" ".join(PARTS))] = None) -> None:
-    for name in parts or PARTS:
-        with TemporaryDirectory() as folder, threadpool_limits(1):
-            PARTS[name].measure(Path(folder))
+def main(
+    parts: Annotated[list[str] | None, typer.Argument(help=" ".join(PARTS))] = None,
+    work: Annotated[Path | None, typer.Option(help="Keep the trained workspaces here.")] = None,
+) -> None:
+    """Each part has a folder of its own. Workspaces that several parts need are made beside it."""
+    with TemporaryDirectory() as scratch, threadpool_limits(1):
+        for name in parts or PARTS:
+            with TemporaryDirectory(dir=work or scratch) as folder:
+                PARTS[name].measure(Path(folder))
 
 
 typer.run(main)

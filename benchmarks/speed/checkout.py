@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import lightgbm
-import msgspec
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -21,6 +20,7 @@ from streamfraud.storage.lists import ListFolder
 from streamfraud.storage.position import Position
 from streamfraud.storage.workspace import Workspace
 from streamfraud_connectors.codecs.reader import Reader
+from streamfraud_connectors.codecs.records import encode_rows
 from tests.harness.command import streamfraud
 from tests.harness.deployment import stored_features, write_config
 
@@ -120,17 +120,18 @@ def _days(first: int, stop: int) -> pd.DataFrame:
 
 
 def _encoded(rows: pd.DataFrame) -> list[bytes]:
-    rows = rows.drop(columns="fraud").assign(time=_as_text(rows["time"]))
-    return list(map(msgspec.json.encode, rows.to_dict("records")))
+    table = pa.Table.from_pandas(rows.drop(columns="fraud").assign(time=_as_text(rows["time"])))
+    return encode_rows({name: table[name] for name in rows.columns if name != "fraud"})
 
 
-def prepare(folder: Path, cards: int = CARDS) -> None:
-    """Writes a workspace `trained`, unless it is there, in which each card has paid.
+def prepare(beside: Path, cards: int = CARDS) -> Path:
+    """Returns a folder with a workspace `trained`, in which each card has paid. It is made once.
 
     Its last rows are ordinary traffic again, or else that would be taken for an attack.
     """
-    if (folder / "trained").exists():
-        return
+    if (folder := beside.with_name(f"checkout-{cards}")).exists():
+        return folder
+    folder.mkdir()
     history, config = _days(0, _HISTORY_DAYS), write_config(folder / "history.toml", CONFIG)
     history.assign(time=_as_text(history["time"])).to_parquet(path := folder / "history.parquet")
     env = {"STREAMFRAUD_SECRET": SECRET}
@@ -151,6 +152,7 @@ def prepare(folder: Path, cards: int = CARDS) -> None:
         engine.step(Step(fresh, int(fresh.time[-1])))
         engine.ledger.seal()
     workspace.checkpoints.checkpoint(engine, Position())
+    return folder
 
 
 def fresh_copy(folder: Path) -> Path:

@@ -10,6 +10,7 @@ from contextlib import closing, contextmanager
 from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import msgspec
 import numpy as np
@@ -35,7 +36,7 @@ _LOADS = ("peer", "idle", "highest", "quiet", "attacks", "checkpoint", "race", "
 
 
 def measure(folder: Path, loads: Sequence[str] = _LOADS) -> None:
-    checkout.prepare(folder)
+    folder = checkout.prepare(folder)
     records = checkout.records(_WARM_UP + _STEP_S * sum(_RATES) + _RATE * _SECONDS, _RATE)
     bodies, rest = records[_WARM_UP:][: _RATE * _SECONDS], records[_WARM_UP + _RATE * _SECONDS :]
     ours, lines, highest = partial(_ours, folder, records[:_WARM_UP]), [], []
@@ -86,7 +87,7 @@ def measure(folder: Path, loads: Sequence[str] = _LOADS) -> None:
 def _backlogs(
     folder: Path, warm_up: list[bytes], bodies: list[bytes], backlog: list[bytes]
 ) -> Iterator[tuple[str, Array]]:
-    with Broker(folder) as broker:
+    with TemporaryDirectory(dir=folder) as data, Broker(Path(data)) as broker:
         for client in CLIENTS:
             site = Deployment(broker, folder, {}, PARTITIONS)
             kafka = {"bootstrap_servers": broker.address, "group": site.group, "client": client}

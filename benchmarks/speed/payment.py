@@ -67,7 +67,7 @@ class Requests:
 
 
 def measure(folder: Path, cards: int = checkout.CARDS) -> None:
-    checkout.prepare(folder, cards)
+    folder = checkout.prepare(folder, cards)
     shops = {"500 a second": 500, "One in ten seconds": None}
     costs = [_costs(folder, checkout.records(_PAYMENTS, rate, cards)) for rate in shops.values()]
     lines = [[kind, *(round(1e6 * np.median(own[kind])) for own in costs)] for kind in _KINDS]

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
+from zlib import crc32
 
 import numpy as np
 import pandas as pd
@@ -55,11 +56,12 @@ class Traffic:
     ) -> None:
         self._keys = keys
         self._broker, self._folder, simulator = broker, folder, Simulator(0, _PER_DAY, None)
-        self.trained = folder / "trained"
-        history, config = folder / "history.parquet", folder / "history.toml"
-        widen(pd.concat(map(simulator.day, range(_HISTORY_DAYS)))).to_parquet(history, index=False)
-        write_config(config, keys)
-        streamfraud("backtest", history, "--config", config, "--out", self.trained)
+        self.trained = folder.with_name(f"traffic-{crc32(f'{keys} {widen.__name__}'.encode())}")
+        if not self.trained.exists():
+            history, config = folder / "history.parquet", write_config(folder / "c.toml", keys)
+            days_before = pd.concat(map(simulator.day, range(_HISTORY_DAYS)))
+            widen(days_before).to_parquet(history, index=False)
+            streamfraud("backtest", history, "--config", config, "--out", self.trained)
 
         rows = widen(pd.concat(map(simulator.day, range(_HISTORY_DAYS, _HISTORY_DAYS + days))))
         table = pa.Table.from_pandas(rows.drop(columns="reported"), preserve_index=False)

@@ -94,6 +94,8 @@ def main() -> None:
         if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             _stop(f"The disk is full ({error}). Nothing committed is lost: make room and rerun.", 1)
         _stop(str(error), 2 if error.errno in (*_WRONG_PATH, None) else 1)
+    finally:
+        gc.freeze()  # Python's last collections would take most of a second.
 
 
 def _stop(message: str, code: int) -> None:
