@@ -4,14 +4,19 @@ import json
 import random
 import shutil
 import sys
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from threading import Event
 
+from streamfraud.domain.events import Step
 from streamfraud.features import packed, state
 from streamfraud.runtime import node as nodes
+from streamfraud.runtime.batches import Batch
 from streamfraud.runtime.node import Node
+from streamfraud.runtime.yielding import decide_between_requests
 from streamfraud.storage.workspace import Workspace, for_daemon
+from streamfraud_connectors.codecs.reader import Reader
 from streamfraud_connectors.codecs.records import encode_decisions
 from streamfraud_connectors.http.batcher import PendingRequest, RequestBatcher
 from tests.harness import payments
@@ -97,3 +102,36 @@ def test_the_plan_decides_while_another_thread_has_the_ledger(tmp_path):
             assert view.rows == 2
         with node.query() as view:
             assert (json.loads(answer)["id"], view.rows) == ("2", 3)
+
+
+def test_a_stream_that_yields_decides_as_a_batch_does_and_a_crash_doubles_nothing(tmp_path):
+    rows, frauds = payments.days(0, 1, cards=100)
+    reader = Reader(SETTINGS, "secret")
+
+    def step(first, stop):
+        clean = reader.transactions([json.dumps(row).encode() for row in rows[first:stop]])[0]
+        batch, earlier = reader.intake.transactions(clean), {row["id"] for row in rows[:first]}
+        known = [{"id": each["id"], "fraud": True} for each in frauds if each["id"] in earlier]
+        labels = reader.labels([json.dumps(label).encode() for label in known])[0]
+        return Step(batch, int(batch.time.max()), labels)
+
+    steps = step(0, 200), step(200, 300)
+    assert len(steps[1].labels)
+    with for_daemon(tmp_path / "batched", SETTINGS, "secret") as workspace:
+        (node := Node(workspace, "secret")).open()
+        for each in steps:
+            node.submit(Batch(each, Counter()))
+    with for_daemon(tmp_path / "yielding", SETTINGS, "secret") as workspace:
+        (node := Node(workspace, "secret")).open()
+        node.submit(Batch(steps[0], Counter()))
+        rest = decide_between_requests(node, steps[1], node.playbook)
+        assert not len(rest.transactions) and not rest.has_news
+        node.sync()
+    with for_daemon(tmp_path / "yielding", SETTINGS, "secret") as workspace:
+        (node := Node(workspace, "secret")).open()  # The offsets never moved, so it reads again.
+        node.submit(Batch(decide_between_requests(node, steps[1], node.playbook), Counter()))
+        with node.query() as view:
+            totals = view.position.totals
+    assert stored(tmp_path / "yielding") == stored(tmp_path / "batched")
+    assert (totals["decisions"], totals["duplicates"]) == (300, 100)
+    assert "inline decisions" not in totals
