@@ -79,6 +79,7 @@ class Standby:
         with locked(self._path):
             host.disk.unlink(self._path / REQUEST, missing_ok=True)
             log.info("standing by", extra={"primary": self._address})
+            presence.announce()
             follower.start()
             try:
                 while not stop.wait(_POLL_S):
