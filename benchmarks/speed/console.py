@@ -124,7 +124,7 @@ class _Checkout:
         """Sends new payments at a steady rate, and returns the milliseconds that each took."""
         now = datetime.now(UTC)
         new = (row | {"id": f"live-{next(self._numbers)}", "time": now} for row in self._rows)
-        return send(self._port, list(map(msgspec.json.encode, new)), _RATE, self._folder)[1]
+        return send(self._port, list(map(msgspec.json.encode, new)), _RATE)[1]
 
 
 class _Analyst:

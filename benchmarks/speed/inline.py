@@ -48,34 +48,34 @@ def measure(folder: Path, loads: Sequence[str] = _LOADS) -> None:
     if "peer" in loads:
         ready_made = _ready_made(folder, len(rest))
         with _peer(folder) as port:
-            send(port, ready_made[:_WARM_UP], _RATE, folder)
-            note("FastAPI and LightGBM", send(port, ready_made[: len(bodies)], _RATE, folder)[1])
+            send(port, ready_made[:_WARM_UP], _RATE)
+            note("FastAPI and LightGBM", send(port, ready_made[: len(bodies)], _RATE)[1])
             if "highest" in loads:
-                highest.append(["The peer", _highest(port, ready_made, folder)])
+                highest.append(["The peer", _highest(port, ready_made)])
         note("A bare write and sync", _sync_ms(folder))
     if "idle" in loads:
         with ours(_IDLE) as server:
-            note("Idle", send(server.port, bodies, _RATE, folder)[1])
+            note("Idle", send(server.port, bodies, _RATE)[1])
     if "highest" in loads:
         with ours(NO_TRAINING) as server:
-            highest.append(["Ours", _highest(server.port, bodies + rest, folder)])
+            highest.append(["Ours", _highest(server.port, bodies + rest)])
     if "quiet" in loads:
         quiet = checkout.records(_WARM_UP + len(bodies))
         with _ours(folder, quiet[:_WARM_UP], _IDLE) as server:
-            note("A quiet shop's times", send(server.port, quiet[_WARM_UP:], _RATE, folder)[1])
+            note("A quiet shop's times", send(server.port, quiet[_WARM_UP:], _RATE)[1])
     if "attacks" in loads:
         with ours(_IDLE | {"attacks": {"action": "review"}}) as server:
-            note("Acting on attacks", send(server.port, bodies, _RATE, folder)[1])
+            note("Acting on attacks", send(server.port, bodies, _RATE)[1])
     if "checkpoint" in loads:
         with ours(NO_TRAINING | {"workspace": {"checkpoint_batches": 100}}) as server:
             writing = folder / "serving" / "checkpoints"
             with _sampled(lambda: any(writing.glob(f"*{PARTIAL}"))) as held:
-                sent, ms = send(server.port, bodies, _RATE, folder)
+                sent, ms = send(server.port, bodies, _RATE)
             note("During a checkpoint", ms[held(sent)])
     if "race" in loads:
         with ours(_IDLE | RACING) as server:
             server.wait_for("training")
-            sent, ms = send(server.port, bodies, _RATE, folder)
+            sent, ms = send(server.port, bodies, _RATE)
             note("During a race", ms[is_training(server, sent)])
     if "backlog" in loads:
         for name, ms in _backlogs(folder, records[:_WARM_UP], bodies, rest):
@@ -94,7 +94,7 @@ def _backlogs(
             with _ours(folder, warm_up, _IDLE | {"kafka": kafka | site.topics}) as server:
                 release(broker, topic := site.topics["transactions"], backlog)
                 before = _from_kafka(server)
-                ms = send(server.port, bodies, _RATE, folder)[1]
+                ms = send(server.port, bodies, _RATE)[1]
                 assert server.metric("consumer_lag_records", topic=topic)
                 rate = (_from_kafka(server) - before) / _SECONDS
                 yield f"During a backlog, {client}, read at {rate:.0f} a second", ms
@@ -131,17 +131,17 @@ def _ours(folder: Path, warm_up: list[bytes], changes: dict[str, dict]) -> Itera
     command = [*COMMAND, "run" if "kafka" in keys else "serve", "--config", config]
     os.sync()
     with closing(Run(command, folder / "serving.log", _SECRET)) as run:
-        send(run.answering().port, warm_up, _RATE, folder)
+        send(run.answering().port, warm_up, _RATE)
         yield run
     shutil.rmtree(path)
 
 
-def _highest(port: int, bodies: Sequence[bytes], folder: Path) -> int:
+def _highest(port: int, bodies: Sequence[bytes]) -> int:
     """It goes up until two rates in a row are too slow."""
     best = misses = first = 0
     for rate in _RATES:
         own, first = bodies[first : first + rate * _STEP_S], first + rate * _STEP_S
-        p50, p99 = percentiles(send(port, own, rate, folder)[1])
+        p50, p99 = percentiles(send(port, own, rate)[1])
         print(f"{rate} a second: p50 {p50}, p99 {p99}", file=sys.stderr)
         best, misses = (rate, 0) if p99 < _SLOW_MS else (best, misses + 1)
         if misses == 2:

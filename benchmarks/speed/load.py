@@ -4,6 +4,7 @@ import io
 import subprocess
 from collections.abc import Sequence
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import msgspec
 import numpy as np
@@ -11,9 +12,16 @@ import pandas as pd
 
 from streamfraud.primitives.compiled import Array
 
+_MEMORY = Path("/dev/shm")  # On the disk, the load's own files would delay the journal's syncs.
 
-def send(port: int, bodies: Sequence[bytes], rate: int, folder: Path) -> tuple[Array, Array]:
+
+def send(port: int, bodies: Sequence[bytes], rate: int) -> tuple[Array, Array]:
     """When each was sent, and its milliseconds: infinite if it got no decision."""
+    with TemporaryDirectory(dir=_MEMORY if _MEMORY.exists() else None) as folder:
+        return _send(port, bodies, rate, Path(folder))
+
+
+def _send(port: int, bodies: Sequence[bytes], rate: int, folder: Path) -> tuple[Array, Array]:
     targets, results = folder / "targets.json", folder / "results.bin"
     request = {"method": "POST", "url": f"http://127.0.0.1:{port}/v1/decisions"}
     request |= {"header": {"Content-Type": ["application/json"]}}

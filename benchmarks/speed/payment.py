@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Generator, Sequence
 from pathlib import Path
 from threading import Event
+from unittest.mock import patch
 
 import msgspec
 import numpy as np
@@ -16,13 +17,15 @@ import numpy as np
 from benchmarks.speed import checkout
 from benchmarks.tables import print_table
 from streamfraud.config import Settings
+from streamfraud.primitives.program import Program
 from streamfraud.runtime.node import Node
 from streamfraud.storage.workspace import for_daemon
 from streamfraud_connectors.http.batcher import PendingRequest, RequestBatcher
 
 _PAYMENTS, _WARM_UP, _BATCHED = 5000, 500, 50
-_KINDS = APPROVED, EXPLAINED, UPKEEP, BATCHED, PEER = (
+_KINDS = APPROVED, KERNELS, EXPLAINED, UPKEEP, BATCHED, PEER = (
     "Approved",
+    "Of that, in compiled kernels",
     "With reasons",
     "Upkeep, a mean for each payment",
     "By the batch path",
@@ -39,6 +42,7 @@ class Requests:
         self._node, self._records = node, records
         self._batcher = RequestBatcher(node, settings, checkout.SECRET)
         self.costs = defaultdict[str, list[float]](list)
+        self.kernels_s = 0.0
 
     def turns(self, stop: Event) -> Generator[None, None, None]:
         upkeep_s = 0.0
@@ -52,7 +56,7 @@ class Requests:
         self.costs[UPKEEP] = [upkeep_s / (len(self._records) - _WARM_UP)]
 
     def _request(self, record: bytes, is_planned: bool) -> None:
-        batcher, began = self._batcher, time.thread_time()
+        batcher, self.kernels_s, began = self._batcher, 0.0, time.thread_time()
         batcher.submit(request := PendingRequest([record], "transactions"))
         if is_planned:
             batcher.plan([], -1)
@@ -64,6 +68,7 @@ class Requests:
         assert isinstance(answer, bytes)
         kind = EXPLAINED if msgspec.json.decode(answer)["reasons"] else APPROVED
         self.costs[BATCHED if is_batched else kind].append(seconds)
+        self.costs[KERNELS].append(self.kernels_s)
 
 
 def measure(folder: Path, cards: int = checkout.CARDS) -> None:
@@ -81,7 +86,15 @@ def _costs(folder: Path, records: Sequence[bytes]) -> dict[str, list[float]]:
     with for_daemon(path, settings, checkout.SECRET) as workspace:
         (node := Node(workspace, checkout.SECRET)).open()
         gc.freeze()
-        node.run(Event(), requests := Requests(node, settings, records))
+        requests, run = Requests(node, settings, records), Program.run
+
+        def timed(program: Program) -> None:
+            began = time.perf_counter()
+            run(program)
+            requests.kernels_s += time.perf_counter() - began
+
+        with patch.object(Program, "run", timed):
+            node.run(Event(), requests)
     booster, rows = checkout.peer(folder)
     for row in rows.values[-1000:]:
         began = time.thread_time()

@@ -532,7 +532,7 @@ class Node:
         return served
 
     def _maintain(self) -> None:
-        """Does one round of upkeep. The engine is let go between tasks, so that requests get in."""
+        """Does one round of upkeep."""
         if self._is_still:
             return
         self._presence.announce()
@@ -553,7 +553,6 @@ class Node:
             if self._standby_has_models():
                 self._promote()
             self._supervisor.start(engine)
-        with self._ledger_held():
             scores, self._scores = self._scores, []
             self._checkpoint_if_due()
         if scores:

@@ -1,12 +1,14 @@
 """Runs the plan for one payment on a node's engine, and does the plan's upkeep beside it."""
 
 from collections.abc import Mapping
+from concurrent.futures import Future
 
 from streamfraud.domain.actions import ACTIONS, ALERTS
 from streamfraud.domain.decisions import HITS, segment_count
 from streamfraud.domain.payments import Decided, Payment, Run
 from streamfraud.engine.engine import Engine
 from streamfraud.engine.plan import Plan
+from streamfraud.features.state import KeyedState
 from streamfraud.host import host
 from streamfraud.intake.deriving import BAD_VALUES
 from streamfraud.primitives.compiled import Array
@@ -25,6 +27,8 @@ class Planner:
 
     def __init__(self, store: Checkpoints) -> None:
         self._store, self.lock = store, host.spawner.lock()
+        self._renewer = host.spawner.worker()
+        self._renewal: tuple[KeyedState, Future[KeyedState]] | None = None
 
     def start(self, engine: Engine) -> None:
         self._engine, self.plan = engine, Plan(engine)
@@ -60,23 +64,32 @@ class Planner:
 
     def maintain(self) -> None:
         """Does ahead of time what a payment would wait for. Call it straight after `enter`."""
-        engine, plan = self._engine, self.plan
+        plan = self.plan
         if plan.is_ready and plan.wants_look_ahead:
             ahead = plan.look_ahead()
             with self.lock:
                 plan.extend(ahead)
         plan.let_go_of_snapshots()
-        for table in engine.scorer.tables.values():
-            if table.is_cramped:
-                with self.lock:
-                    renew = table.start_renewal(engine.watermark)
-                    plan.follow_tables()
-                renewed = renew()
-                with self.lock:
-                    table.adopt(renewed)
-                    plan.follow_tables()
+        self._renew_a_table()
         with self.lock:
             plan.follow_tables()
+
+    def _renew_a_table(self) -> None:
+        """Has another thread copy a table that is nearly full, since that may take seconds."""
+        engine = self._engine
+        if self._renewal:
+            table, renewed = self._renewal
+            if renewed.done():
+                with self.lock:
+                    table.adopt(renewed.result())
+                    self.plan.follow_tables()
+                self._renewal = None  # The old arrays are freed here, and not under the lock.
+            return
+        for cramped in [table for table in engine.scorer.tables.values() if table.is_cramped][:1]:
+            with self.lock:
+                renew = cramped.start_renewal(engine.watermark)
+                self.plan.follow_tables()
+            self._renewal = cramped, self._renewer.submit(renew)
 
 
 def add_to(totals: dict[str, int], counts: Mapping[str, int]) -> None:

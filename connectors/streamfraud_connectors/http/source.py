@@ -3,6 +3,7 @@
 import logging
 import sys
 from collections.abc import Callable, Generator, Iterator
+from contextlib import suppress
 from pathlib import Path
 from threading import Event
 
@@ -33,8 +34,9 @@ log = logging.getLogger(__name__)
 
 _LEASE_S = 4.0  # By then a daemon that was answering has seen that it is fenced.
 _PATIENCE_S = 0.02
+_CROWD = 64  # More waiting records than this are quicker to decide as one batch.
 # How long another thread may keep the interpreter from the server's, and the server's from others.
-_SWITCH_S, _DECIDING_SWITCH_S = 0.00005, 0.002
+_SWITCH_S, _DECIDING_SWITCH_S = 0.0001, 0.002
 
 
 def listen(app: App | StandbyApp, limits: Http, has_token: bool, listeners: Listeners) -> Server:
@@ -134,25 +136,37 @@ class HttpSource:
 
     def _step(self) -> None:
         """Decides the waiting requests. If the engine is busy, the server reads on meanwhile."""
-        requests: list[PendingRequest] | None = None
+        batcher = self._batcher
         try:
-            usual_s = sys.getswitchinterval()
-            try:
-                sys.setswitchinterval(_DECIDING_SWITCH_S)
-                self._batcher.plan(self._unsynced, _PATIENCE_S)
-            finally:
-                sys.setswitchinterval(usual_s)
-                self._sync()
-            if not self._batcher.waiting:
-                return
-            with self._node.query(_PATIENCE_S) as view:
-                self._batcher.serve(requests := self._batcher.collect(), view)
+            if batcher.waiting > _CROWD:
+                with suppress(TimeoutError):
+                    self._serve(patience_s=0)
+            self._plan()
+            if batcher.waiting:
+                self._serve(_PATIENCE_S)
+        except TimeoutError:
+            batcher.wake()
         except BaseException as error:
-            if requests is None and isinstance(error, TimeoutError):
-                self._batcher.wake()
-                return
             self._fail(error)
-        self._answer(requests or self._batcher.collect())
+            self._answer(batcher.collect())
+
+    def _plan(self) -> None:
+        usual_s = sys.getswitchinterval()
+        try:
+            sys.setswitchinterval(_DECIDING_SWITCH_S)
+            self._batcher.plan(self._unsynced, _PATIENCE_S)
+        finally:
+            sys.setswitchinterval(usual_s)
+            self._sync()
+
+    def _serve(self, patience_s: float) -> None:
+        """Decides all that waits as one batch. Raises TimeoutError if the engine stays busy."""
+        with self._node.query(patience_s) as view:
+            try:
+                self._batcher.serve(requests := self._batcher.collect(), view)
+            except BaseException as error:
+                self._fail(error)
+        self._answer(requests)
 
     def _sync(self) -> None:
         """Has another thread sync. The payments that are decided meanwhile share the next sync."""
