@@ -50,7 +50,7 @@ def measure(folder: Path, payments: int = _PAYMENTS) -> None:
     workspace, latencies = folder / "workspace", defaultdict(list)
     os.sync()
     with _running("serve", config) as daemon:
-        checkout = _Checkout(daemon.answering().port, sample, folder)
+        checkout = _Checkout(daemon.answering().port, sample)
         checkout.load()  # To warm up.
         with _running("console", config) as console:
             port = console.wait_for("serving the console")["port"]
@@ -116,8 +116,8 @@ def _running(command: str, config: Path) -> Iterator[Run]:
 
 
 class _Checkout:
-    def __init__(self, port: int, sample: pd.DataFrame, folder: Path) -> None:
-        self._port, self._folder, self._numbers = port, folder, count(time.time_ns())
+    def __init__(self, port: int, sample: pd.DataFrame) -> None:
+        self._port, self._numbers = port, count(time.time_ns())
         self._rows = sample.drop(columns="fraud")[: _RATE * _SECONDS].to_dict("records")
 
     def load(self) -> Array:

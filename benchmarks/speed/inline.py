@@ -27,9 +27,9 @@ from tests.harness.command import COMMAND
 from tests.harness.deployment import Deployment, Run, write_config
 
 _RATE, _SECONDS, _STEP_S = 500, 20, 5
-_RATES = (500, 1000, 1250, 1500, 1750, 2000, 2500, 3000, 3500, 4000, 5000, 6000)
+_RATES = (500, 750, 1000, 1250, 1500, 1750, 2000, 2500, 3000, 3500, 4000, 5000, 6000)
 _SLOW_MS = 25
-_WARM_UP = 2 * _RATE
+_WARM_UP = 10 * _RATE
 _IDLE = NO_TRAINING | {"workspace": {"checkpoint_batches": 10**9}}
 _SECRET = {"STREAMFRAUD_SECRET": checkout.SECRET}
 _LOADS = ("peer", "idle", "highest", "quiet", "attacks", "checkpoint", "race", "backlog")
@@ -56,9 +56,8 @@ def measure(folder: Path, loads: Sequence[str] = _LOADS) -> None:
     if "idle" in loads:
         with ours(_IDLE) as server:
             note("Idle", send(server.port, bodies, _RATE)[1])
-    if "highest" in loads:
-        with ours(NO_TRAINING) as server:
-            highest.append(["Ours", _highest(server.port, bodies + rest)])
+            if "highest" in loads:
+                highest.append(["Ours", _highest(server.port, rest)])
     if "quiet" in loads:
         quiet = checkout.records(_WARM_UP + len(bodies))
         with _ours(folder, quiet[:_WARM_UP], _IDLE) as server:
