@@ -56,8 +56,8 @@ class LookAhead:
         for stage in engine.scorer.stages if events else ():
             if events and isinstance(stage, EventStage):
                 at, keys = stage.fed_by(events)
-                due, rows = events.time[at], records(dtype, len(at), time=events.time[at])
-                rows["keys"][:, 0] = keys
+                due = events.time[at]
+                rows = records(dtype, len(at), time=due, series_key=keys)
         self.events, self.horizon = Queue(due, rows), min(matured_by, counted_by)
 
         self._first_due = min(self.maturing.first_due, self.events.first_due)

@@ -175,8 +175,8 @@ class EventStage:
         program.gather(out, self._kept, features)
 
     def plan_event(self, program: Program, one: Single) -> None:
-        """Has a program count an event at `one.time`, for the first of `one.keys`."""
-        slots, none = one.slots(program, self._table, one.key(0)), one.time[:0]
+        """Has a program count an event at `one.time`, for `one.series_key`."""
+        slots, none = one.slots(program, self._table, one.series_key), one.time[:0]
         payments = np.zeros((0, 0), np.uint64), np.zeros((0, 0), np.int64), none, none
         event = slots, np.zeros(1, np.int64), one.time
         self._plan_roll(program, *payments, *event, np.zeros((0, 0, 0), np.float32))

@@ -11,9 +11,13 @@ from streamfraud.primitives.program import Program
 
 
 def single_row(keys: int, numbers: int) -> np.dtype[np.void]:
-    """The record that a `Single` reads. `latest` is the later of `clock` and `time`."""
+    """The record that a `Single` reads. `latest` is the later of `clock` and `time`.
+
+    `series_key` is the key that an event counts for.
+    """
     head = [*OUTCOME.descr, ("latest", "i8")]
-    return np.dtype([*head, ("keys", "u8", (keys,)), ("numbers", "f4", (numbers,))], align=True)
+    fields = [("keys", "u8", (keys,)), ("numbers", "f4", (numbers,))]
+    return np.dtype([*head, *fields, ("series_key", "u8")], align=True)
 
 
 class Single:
@@ -27,6 +31,7 @@ class Single:
         self.keys: Array = record["keys"][0][None]
         self.numbers: Array = record["numbers"][0][None]
         self.clock, self.time, self.latest = record["clock"], record["time"], record["latest"]
+        self.series_key = record["series_key"]
         self.moments = self.time[:rows], self.clock[:rows]
         line = record.view(np.uint8)[: OUTCOME.itemsize].view(OUTCOME)
         self.outcomes = np.zeros(1 - rows, np.int64), line[rows:]

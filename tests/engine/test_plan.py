@@ -114,7 +114,8 @@ def lists_for(reader):
     def codes(hashes):
         return np.sort(list_codes(hashes).view(np.int64))
 
-    keys = reader.intake.keys
+    if not (keys := reader.intake.keys).placeholders:  # There is no entity.
+        return {}
     emails = [pa.array([f"person{n}@example.com", "Person9@Example.Com"]) for n in (1, 2)]
     old, new = (codes(keys.hasher.text(values, LISTS)) for values in emails)
     network = addresses_of(pa.array(["10.0.4.0/24"]))
@@ -167,6 +168,8 @@ def test_the_plan_and_the_batch_path_agree_on_everything(name, tmp_path):
     both = batched, planned = [
         k(tmp_path / k.__name__, settings, secret) for k in (Batched, Planned)
     ]
+    if "in_attack" in str(settings.rules):  # An array of payments then takes the batch path.
+        planned.sizes = [*[1] * 30, 3]
     for number, (records, labels, events, logins) in enumerate(hours(rng, settings)):
         if number == 4 * FIRST_DAYS:
             promote_a_model(both)
@@ -203,7 +206,7 @@ def promote_a_model(both):
     retraining = Retraining(both[0].whole, Registry(), InlineTrainer())
     assert retraining.start()
     model, settings = retraining.collect(), both[0].engine.settings
-    found = [(Part(ENTITY, "card"), Part(NUMBER, "per_item"))]
+    found = [(Part(ENTITY, "card"), Part(NUMBER, "per_item"))] * bool(settings.fields.entities)
     found += [(Part(CATEGORY, name),) for name in settings.fields.categorical[:1]]
     for side in both:
         side.whole.promote(model)

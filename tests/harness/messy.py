@@ -88,6 +88,11 @@ CONFIGS = {
             "race": _BASE["race"] | {"learners": ["boosting"]},
         },
     ),
+    "nothing but numbers": (
+        "",
+        {"categorical": [], "entities": {}},
+        {"rules": [{"name": "a", "when": "amount > 300 or in_attack()", "action": "review"}]},
+    ),
     "one entity and no amount": (
         "",
         {"amount": None, "numeric": ["per_item"], "categorical": [], "entities": {"card": "card"}},
