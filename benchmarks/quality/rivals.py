@@ -67,7 +67,8 @@ def tuned_lightgbm(settings: Settings, read: Read, leaves: Sequence[int] = (15, 
     rounds = trial.best_iteration * 9 // 8
     model = lightgbm.train(_FIXED | {"num_leaves": size}, table(read(span)), rounds)
     calibration = Calibration.fit(raw, held.fraud, held.weight, held.chance)
-    threshold = choose_threshold(settings.alerts, calibration(raw), held.traffic)
+    reported = float(whole.weight @ whole.fraud / whole.weight.sum())
+    threshold = choose_threshold(settings.alerts, calibration(raw), held.traffic, reported)
 
     def score(rows: FeatureRows) -> dict[str, Array]:
         scores = calibration(_predict(model, encoding.matrix(rows)))

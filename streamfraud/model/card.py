@@ -86,11 +86,15 @@ class Budget(Struct, frozen=True):
 
 
 class Spread(Struct, frozen=True):
-    """A histogram of a model's scores on traffic, from which new thresholds can be set later."""
+    """A histogram of a model's scores on traffic, from which new thresholds can be set later.
+
+    `reported` is the share of that traffic which was reported as fraud, or 1 if that is unknown.
+    """
 
     scores: list[float]
     shares: list[float]
     rows_per_day: float
+    reported: float = 1.0
 
 
 class ChallengeResults(Struct, frozen=True):

@@ -50,7 +50,8 @@ class Thresholds:
             budget = plan_budget(alerts, left, shares, spread.rows_per_day)
             return cls(float(np.median(budget.thresholds)), budget, False, *bands)
         if spread and card.aim != aim(alerts):
-            return cls(choose_threshold(alerts, scores, shares), None, False, *bands)
+            review = choose_threshold(alerts, scores, shares, spread.reported)
+            return cls(review, None, False, *bands)
         return cls(card.threshold, card.budget, card.policy == "cost", *bands)
 
 

@@ -212,16 +212,18 @@ class Job:
         scores = calibration(raw)
         ahead = calibration(final.predict(prepared.encode(fresh.rows))[:, 0]) if fresh else None
         traffic = self._traffic(window, held, scores, fresh, ahead)
+        reported = float(window.weight @ window.fraud / window.weight.sum())
         if settings.alerts.policy == "budget":
             budget = plan_budget(settings.alerts, *traffic)
             threshold = float(np.median(budget.thresholds))
         else:
-            budget, reported = None, float(window.weight @ window.fraud / window.weight.sum())
+            budget = None
             threshold = choose_threshold(settings.alerts, scores, held.traffic, reported)
 
         verdict = self._gate(window, held, scores, fitting.are_like_new_fraud(held.rows))
         card = self._card(window, held, scores, choice, threshold, budget, verdict)
-        card = replace(card, aim=aim(settings.alerts), spread=spread_of(*traffic))
+        spread = replace(spread_of(*traffic), reported=reported)
+        card = replace(card, aim=aim(settings.alerts), spread=spread)
         profile = Profile.of(watched_columns(layout, held.rows), held.traffic)
         reference = dataclasses.replace(profile, names=watched_names(layout))
         return Model(card, prepared.encoding, prepared.bins, final, calibration, reference)
