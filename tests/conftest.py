@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -42,6 +43,8 @@ def pytest_collection_modifyitems(items):
         return [*map(item.nodeid.startswith, _LONGEST), True].index(True)
 
     items.sort(key=rank)
+    gc.freeze()  # Otherwise each full collection looks at every module and test again.
+    gc.set_threshold(50_000)
 
 
 def pytest_configure(config):

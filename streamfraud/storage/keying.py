@@ -102,6 +102,7 @@ def _make_copy(workspace: Path, copy: Path, checkpoints: Checkpoints, secret: st
         served = in_doubt.served(Layout(settings).sharded_names)
         served = DecisionTable(rehasher.decisions(served.table))
         keyed.journal(rehasher.step(in_doubt.step), served, last, False)
+        keyed.sync()
 
     _copy_results(workspace, copy, rehasher)
     for name, erasure in erasures.asked(workspace).items():
