@@ -77,7 +77,7 @@ def measure(folder: Path, payments: int = _PAYMENTS) -> None:
         with _without_the_index(workspace), _running("console", config) as console:
             console.wait_for("serving the console")
             latencies["While the index is built"] += [checkout.load() for _ in range(3)]
-    rows = ([name, *percentiles(np.concatenate(ms))] for name, ms in latencies.items())
+    rows = ([name, *percentiles(np.concatenate(ms), 50, 99)] for name, ms in latencies.items())
     print_table(f"The checkout's latency in ms at {_RATE} a second", ["", "p50", "p99"], rows)
     seconds = process("history", "--entity", "card", sample["card"][0], "--config", config)[0]
     print(f"`history` of a card takes {seconds:.1f} s.")

@@ -11,6 +11,7 @@ from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from threading import Event
 
 import msgspec
 import numpy as np
@@ -31,72 +32,59 @@ _RATES = (500, 750, 1000, 1250, 1500, 1750, 2000, 2500, 3000, 3500, 4000, 5000, 
 _SLOW_MS = 25
 _WARM_UP = 10 * _RATE
 _IDLE = NO_TRAINING | {"workspace": {"checkpoint_batches": 10**9}}
+_RACING = RACING | {"race": RACING["race"] | {"strategies": ["none", "smote"], "tune": True}}
 _SECRET = {"STREAMFRAUD_SECRET": checkout.SECRET}
-_LOADS = ("peer", "idle", "highest", "quiet", "attacks", "checkpoint", "race", "backlog")
+_SYNC_EVERY_S = 0.02
+_During = Callable[[Array], Array]  # Marks the moments that count.
 
 
-def measure(folder: Path, loads: Sequence[str] = _LOADS) -> None:
+def measure(folder: Path) -> None:
     folder = checkout.prepare(folder)
     records = checkout.records(_WARM_UP + _STEP_S * sum(_RATES) + _RATE * _SECONDS, _RATE)
     bodies, rest = records[_WARM_UP:][: _RATE * _SECONDS], records[_WARM_UP + _RATE * _SECONDS :]
     ours, lines, highest = partial(_ours, folder, records[:_WARM_UP]), [], []
 
-    def note(name: str, ms: Array) -> None:
-        lines.append([name, len(ms), *map(str, percentiles(ms))])
+    def load(name: str, port: int, bodies: list[bytes], counts: _During = np.isfinite) -> None:
+        with _bare_syncs(folder) as syncs:
+            sent, ms = send(port, bodies, _RATE)
+        (due, sync_ms), ms = np.transpose(syncs), ms[counts(sent)]
+        figures = *percentiles(ms, 50, 90, 99), *percentiles(sync_ms[counts(due)], 99)
+        lines.append([name, len(ms), *map(str, figures)])
         print(*lines[-1], file=sys.stderr)
 
-    if "peer" in loads:
-        ready_made = _ready_made(folder, len(rest))
-        with _peer(folder) as port:
-            send(port, ready_made[:_WARM_UP], _RATE)
-            note("FastAPI and LightGBM", send(port, ready_made[: len(bodies)], _RATE)[1])
-            if "highest" in loads:
-                highest.append(["The peer", _highest(port, ready_made)])
-        note("A bare write and sync", _sync_ms(folder))
-    if "idle" in loads:
-        with ours(_IDLE) as server:
-            note("Idle", send(server.port, bodies, _RATE)[1])
-            if "highest" in loads:
-                highest.append(["Ours", _highest(server.port, rest)])
-    if "quiet" in loads:
-        quiet = checkout.records(_WARM_UP + len(bodies))
-        with _ours(folder, quiet[:_WARM_UP], _IDLE) as server:
-            note("A quiet shop's times", send(server.port, quiet[_WARM_UP:], _RATE)[1])
-    if "attacks" in loads:
-        with ours(_IDLE | {"attacks": {"action": "review"}}) as server:
-            note("Acting on attacks", send(server.port, bodies, _RATE)[1])
-    if "checkpoint" in loads:
-        with ours(NO_TRAINING | {"workspace": {"checkpoint_batches": 100}}) as server:
-            writing = folder / "serving" / "checkpoints"
-            with _sampled(lambda: any(writing.glob(f"*{PARTIAL}"))) as held:
-                sent, ms = send(server.port, bodies, _RATE)
-            note("During a checkpoint", ms[held(sent)])
-    if "race" in loads:
-        with ours(_IDLE | RACING) as server:
-            server.wait_for("training")
-            sent, ms = send(server.port, bodies, _RATE)
-            note("During a race", ms[is_training(server, sent)])
-    if "backlog" in loads:
-        for name, ms in _backlogs(folder, records[:_WARM_UP], bodies, rest):
-            note(name, ms)
-    print_table(f"Latency in ms at {_RATE} a second", ["", "Requests", "p50", "p99"], lines)
-    print_table(f"Highest rate with a p99 under {_SLOW_MS} ms", ["", "A second"], highest)
-
-
-def _backlogs(
-    folder: Path, warm_up: list[bytes], bodies: list[bytes], backlog: list[bytes]
-) -> Iterator[tuple[str, Array]]:
+    ready_made = _ready_made(folder, len(rest))
+    with _peer(folder) as port:
+        send(port, ready_made[:_WARM_UP], _RATE)
+        load("FastAPI and LightGBM", port, ready_made[: len(bodies)])
+        highest.append(["The peer", _highest(port, ready_made)])
+    with ours(_IDLE) as server:
+        load("Idle", server.port, bodies)
+        highest.append(["Ours", _highest(server.port, rest)])
+    quiet = checkout.records(_WARM_UP + len(bodies))
+    with _ours(folder, quiet[:_WARM_UP], _IDLE) as server:
+        load("A quiet shop's times", server.port, quiet[_WARM_UP:])
+    with ours(_IDLE | {"attacks": {"action": "review"}}) as server:
+        load("Acting on attacks", server.port, bodies)
+    writing = folder / "serving" / "checkpoints"
+    with ours(NO_TRAINING) as server, _sampled(lambda: any(writing.glob(f"*{PARTIAL}"))) as held:
+        load("During a checkpoint", server.port, bodies, held)
+    with _ours(folder, records[:_RATE], _IDLE | _RACING) as server:
+        server.wait_for("training")
+        load("During a race", server.port, bodies, partial(is_training, server))
     with TemporaryDirectory(dir=folder) as data, Broker(Path(data)) as broker:
         for client in CLIENTS:
             site = Deployment(broker, folder, {}, PARTITIONS)
             kafka = {"bootstrap_servers": broker.address, "group": site.group, "client": client}
-            with _ours(folder, warm_up, _IDLE | {"kafka": kafka | site.topics}) as server:
-                release(broker, topic := site.topics["transactions"], backlog)
+            with ours(_IDLE | {"kafka": kafka | site.topics}) as server:
+                release(broker, topic := site.topics["transactions"], rest)
                 before = _from_kafka(server)
-                ms = send(server.port, bodies, _RATE)[1]
+                load(f"During a backlog on {client}", server.port, bodies)
                 assert server.metric("consumer_lag_records", topic=topic)
-                rate = (_from_kafka(server) - before) / _SECONDS
-                yield f"During a backlog, {client}, read at {rate:.0f} a second", ms
+                read = (_from_kafka(server) - before) / _SECONDS
+                lines[-1][0] += f", read at {read:.0f} a second"
+    header = ["", "Requests", "p50", "p90", "p99", "A bare sync's p99"]
+    print_table(f"Latency in ms at {_RATE} a second", header, lines)
+    print_table(f"Highest rate with a p99 under {_SLOW_MS} ms", ["", "A second"], highest)
 
 
 def _from_kafka(server: Run) -> float:
@@ -140,7 +128,7 @@ def _highest(port: int, bodies: Sequence[bytes]) -> int:
     best = misses = first = 0
     for rate in _RATES:
         own, first = bodies[first : first + rate * _STEP_S], first + rate * _STEP_S
-        p50, p99 = percentiles(send(port, own, rate)[1])
+        p50, p99 = percentiles(send(port, own, rate)[1], 50, 99)
         print(f"{rate} a second: p50 {p50}, p99 {p99}", file=sys.stderr)
         best, misses = (rate, 0) if p99 < _SLOW_MS else (best, misses + 1)
         if misses == 2:
@@ -149,7 +137,7 @@ def _highest(port: int, bodies: Sequence[bytes]) -> int:
 
 
 @contextmanager
-def _sampled(holds: Callable[[], bool]) -> Iterator[Callable[[Array], Array]]:
+def _sampled(holds: Callable[[], bool]) -> Iterator[_During]:
     """Gives what tells, afterwards, whether it held at the first look after each moment."""
     looks, ended = list[tuple[float, bool]](), list[bool]()
 
@@ -170,14 +158,27 @@ def _sampled(holds: Callable[[], bool]) -> Iterator[Callable[[Array], Array]]:
             ended.append(True)
 
 
-def _sync_ms(folder: Path) -> Array:
-    """It appends about what one payment does, at about the same rate."""
-    times = []
-    with (folder / "synced").open("ab", buffering=0) as file:
-        for _ in range(_RATE * _STEP_S):
-            time.sleep(1 / _RATE)
-            began = time.perf_counter()
-            file.write(bytes(4000))
-            os.fsync(file.fileno())
-            times.append(time.perf_counter() - began)
-    return 1000 * np.array(times)
+@contextmanager
+def _bare_syncs(folder: Path) -> Iterator[list[tuple[float, float]]]:
+    """Appends to a file and syncs it, on a schedule. Gives when each was due, and its ms.
+
+    As with the requests, one that is held up by the one before counts that wait.
+    """
+    syncs, ended = list[tuple[float, float]](), Event()
+
+    def sync() -> None:
+        due = done = time.time()
+        with (folder / "synced").open("wb", buffering=0) as file:
+            while not ended.wait((due := due + _SYNC_EVERY_S) - time.time()):
+                waited, began = max(done - due, 0), time.time()
+                file.write(bytes(4000))
+                os.fsync(file.fileno())
+                syncs.append((due, 1000 * (waited + (done := time.time()) - began)))
+
+    with ThreadPoolExecutor(1) as pool:
+        syncing = pool.submit(sync)
+        try:
+            yield syncs
+        finally:
+            ended.set()
+        syncing.result()

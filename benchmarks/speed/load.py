@@ -36,5 +36,5 @@ def _send(port: int, bodies: Sequence[bytes], rate: int, folder: Path) -> tuple[
     return sent / 1e9, np.where(status == 200, latency / 1e6, np.inf)
 
 
-def percentiles(ms: Array) -> list[float]:
-    return list(np.percentile(ms, [50, 99], method="inverted_cdf").round(2))
+def percentiles(ms: Array, *which: float) -> list[float]:
+    return list(np.percentile(ms, which, method="inverted_cdf").round(1))
