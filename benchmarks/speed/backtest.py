@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 from river.forest import ARFClassifier
 
 from benchmarks.speed.timing import line, print_lines, process
@@ -48,10 +47,15 @@ def frauds(file: Path) -> Array:
 
 
 def served_features(folder: Path) -> Array:
-    """Of every row that the ledger retains."""
-    ledger = Workspace(folder / "out").snapshot().ledger
-    tables = (ledger.served(first)[1] for first, _ in ledger.chunks(NEVER))
-    return FeatureRows.from_struct(pa.concat_tables(tables)["features"]).numbers
+    """Returns the features of every row that the ledger retains.
+
+    A found entity's features are missing in the rows from before it was found.
+    """
+    ledger, frames = Workspace(folder / "out").snapshot().ledger, []
+    for first, _ in ledger.chunks(NEVER):
+        rows = FeatureRows.from_struct(ledger.served(first)[1]["features"])
+        frames.append(pd.DataFrame(rows.numbers, columns=rows.names[: rows.numbers.shape[1]]))
+    return pd.concat(frames).to_numpy()
 
 
 def arf_event_s(X: Array, fraud: Array) -> tuple[float, float]:
