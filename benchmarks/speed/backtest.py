@@ -28,6 +28,7 @@ def measure(folder: Path) -> None:
     rows = pd.read_parquet(folder / "out" / SCORES, columns=["time", "score", "alert"])
     rows = rows.assign(fraud=fraud)[rows["time"] >= _JUDGED_FROM]
     found = figures(rows.assign(time=rows["time"].astype("int64")), 100)
+    print(f"The backtest took {ours_s:.0f} s and {mib:,} MiB. ARF takes several minutes more.")
     print(f"From {_JUDGED_FROM.date()}: AP {found['ap']:.3f}, F-measure {found['f_measure']:.3f}")
     X = served_features(folder)
     peer_s = len(fraud) * sum(arf_event_s(X, fraud[-len(X) :]))
