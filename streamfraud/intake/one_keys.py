@@ -44,7 +44,6 @@ def write_keys(
         code.let(f"{code.call(_bare_address, text)} if {text} and '/' in {text} else {text}")
         for text in normal[len(parts) :]
     ]
-    categories = [words[name] for name in fields.categorical]
     categories = [code.let(code.call(_category, words[name])) for name in fields.categorical]
     nominals, lowered = ([f"{pair}[{at}]" for pair in categories] for at in (0, 1))
 
