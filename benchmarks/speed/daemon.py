@@ -43,13 +43,17 @@ def measure(folder: Path) -> None:
                 traffic.await_commit(site, daemon)
                 return (time.monotonic() - began) / len(traffic.records)
 
-        runs = [[record_s(CLIENTS[0], _BARE), *map(record_s, CLIENTS)] for _ in range(_REPEATS)]
-        bare_s, ours_s, confluent_s = np.median(runs, axis=0)
+        runs = [
+            [record_s(client, command) for client in CLIENTS for command in (_BARE, COMMAND)]
+            for _ in range(_REPEATS)
+        ]
+        bare_s, ours_s, bare_confluent_s, confluent_s = np.median(runs, axis=0)
         print_lines(
             "The daemon",
             [
                 line("The daemon, per record", ours_s, "A bare kafka-python loop", bare_s, 0.7),
                 line("The same on confluent-kafka", confluent_s, "On kafka-python", ours_s, 3),
+                line("The same", confluent_s, "A bare loop on it", bare_confluent_s, 0.5),
             ],
         )
         header = ["Client", "Idle p50", "Idle p99", "Racing p50", "Racing p99"]

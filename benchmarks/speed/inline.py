@@ -44,33 +44,43 @@ def measure(folder: Path) -> None:
     bodies, rest = records[_WARM_UP:][: _RATE * _SECONDS], records[_WARM_UP + _RATE * _SECONDS :]
     ours, lines, highest = partial(_ours, folder, records[:_WARM_UP]), [], []
 
-    def load(name: str, port: int, bodies: list[bytes], counts: _During = np.isfinite) -> None:
+    def load(
+        name: str, server: Run, bodies: list[bytes], counts: _During = np.isfinite, port: int = 0
+    ) -> None:
+        """Adds a line for the payments. Twice as many `bodies` are from `with_outcomes`."""
+        routes = ["decisions", "outcomes"][: len(bodies) // (_RATE * _SECONDS)]
+        before_s = _processor_s(server)
         with _bare_syncs(folder) as syncs:
-            sent, ms = send(port, bodies, _RATE)
+            results = send(port or server.port, bodies, _RATE * len(routes), routes)
+        assert len(routes) == 1 or np.isfinite(results[1]).all()
+        sent, ms = (each[:: len(routes)] for each in results)
+        cost_us = round(1e6 * (_processor_s(server) - before_s) / len(ms))
         (due, sync_ms), ms = np.transpose(syncs), ms[counts(sent)]
-        figures = *percentiles(ms, 50, 90, 99), *percentiles(sync_ms[counts(due)], 99)
+        figures = *percentiles(ms, 50, 90, 99), *percentiles(sync_ms[counts(due)], 99), cost_us
         lines.append([name, len(ms), *map(str, figures)])
         print(*lines[-1], file=sys.stderr)
 
     ready_made = _ready_made(folder, len(rest))
-    with _peer(folder) as port:
+    with _peer(folder) as (server, port):
         send(port, ready_made[:_WARM_UP], _RATE)
-        load("FastAPI and LightGBM", port, ready_made[: len(bodies)])
+        load("FastAPI and LightGBM", server, ready_made[: len(bodies)], port=port)
         highest.append(["The peer", _highest(port, ready_made)])
     with ours(_IDLE) as server:
-        load("Idle", server.port, bodies)
+        load("Idle", server, bodies)
         highest.append(["Ours", _highest(server.port, rest)])
+    with ours(_IDLE) as server:
+        load("With an outcome for each", server, with_outcomes(records[_WARM_UP - _RATE :], bodies))
     quiet = checkout.records(_WARM_UP + len(bodies))
     with _ours(folder, quiet[:_WARM_UP], _IDLE) as server:
-        load("A quiet shop's times", server.port, quiet[_WARM_UP:])
+        load("A quiet shop's times", server, quiet[_WARM_UP:])
     with ours(_IDLE | {"attacks": {"action": "review"}}) as server:
-        load("Acting on attacks", server.port, bodies)
+        load("Acting on attacks", server, bodies)
     writing = folder / "serving" / "checkpoints"
     with ours(NO_TRAINING) as server, _sampled(lambda: any(writing.glob(f"*{PARTIAL}"))) as held:
-        load("During a checkpoint", server.port, bodies, held)
+        load("During a checkpoint", server, bodies, held)
     with _ours(folder, records[:_RATE], _IDLE | _RACING) as server:
         server.wait_for("training")
-        load("During a race", server.port, bodies, partial(is_training, server))
+        load("During a race", server, bodies, partial(is_training, server))
     with TemporaryDirectory(dir=folder) as data, Broker(Path(data)) as broker:
         for client in CLIENTS:
             site = Deployment(broker, folder, {}, PARTITIONS)
@@ -78,13 +88,26 @@ def measure(folder: Path) -> None:
             with ours(_IDLE | {"kafka": kafka | site.topics}) as server:
                 release(broker, topic := site.topics["transactions"], rest)
                 before = _from_kafka(server)
-                load(f"During a backlog on {client}", server.port, bodies)
+                load(f"During a backlog on {client}", server, bodies)
                 assert server.metric("consumer_lag_records", topic=topic)
                 read = (_from_kafka(server) - before) / _SECONDS
                 lines[-1][0] += f", read at {read:.0f} a second"
-    header = ["", "Requests", "p50", "p90", "p99", "A bare sync's p99"]
+    header = ["", "Requests", "p50", "p90", "p99", "A bare sync's p99", "Processor µs"]
     print_table(f"Latency in ms at {_RATE} a second", header, lines)
     print_table(f"Highest rate with a p99 under {_SLOW_MS} ms", ["", "A second"], highest)
+
+
+def with_outcomes(earlier: list[bytes], payments: list[bytes]) -> list[bytes]:
+    """Follows each payment with the issuer's answer to an `earlier` one."""
+    ids = (msgspec.json.decode(record)["id"] for record in earlier)
+    outcomes = (msgspec.json.encode({"id": id, "status": "authorized"}) for id in ids)
+    return [body for pair in zip(payments, outcomes, strict=False) for body in pair]
+
+
+def _processor_s(server: Run) -> float:
+    """Returns the processor time of all the server's threads, without its training process."""
+    fields = Path(f"/proc/{server.process.pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
 def _from_kafka(server: Run) -> float:
@@ -100,12 +123,12 @@ def _ready_made(folder: Path, count: int) -> list[bytes]:
 
 
 @contextmanager
-def _peer(folder: Path) -> Iterator[int]:
+def _peer(folder: Path) -> Iterator[tuple[Run, int]]:
     [port] = free_ports(1)
     command = [sys.executable, "-m", "benchmarks.speed.peer", folder / "peer.txt", str(port)]
     with closing(Run(command, folder / "peer.log")) as run:
         run.until(lambda: "Uvicorn running" in run.output, "the peer")
-        yield port
+        yield run, port
 
 
 @contextmanager

@@ -20,7 +20,8 @@ from streamfraud.config import Settings
 from streamfraud.primitives.program import Program
 from streamfraud.runtime.node import Node
 from streamfraud.storage.workspace import for_daemon
-from streamfraud_connectors.http.batcher import PendingRequest, RequestBatcher
+from streamfraud_connectors.http.batcher import RequestBatcher
+from streamfraud_connectors.http.queue import PendingRequest
 
 _PAYMENTS, _WARM_UP, _BATCHED = 5000, 500, 50
 _KINDS = APPROVED, KERNELS, EXPLAINED, UPKEEP, BATCHED, PEER = (
@@ -57,12 +58,11 @@ class Requests:
 
     def _request(self, record: bytes, is_planned: bool) -> None:
         batcher, self.kernels_s, began = self._batcher, 0.0, time.thread_time()
-        batcher.submit(request := PendingRequest([record], "transactions"))
+        request = PendingRequest([record], "transactions")
         if is_planned:
-            batcher.plan([], -1)
-        if is_batched := bool(batcher.waiting):
-            with self._node.query() as view:
-                batcher.serve(batcher.collect(), view)
+            batcher.plan([request])
+        if is_batched := not request.answers:
+            batcher.serve([request])
         seconds = time.thread_time() - began
         [answer] = request.answers or ()
         assert isinstance(answer, bytes)

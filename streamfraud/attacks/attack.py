@@ -98,11 +98,18 @@ class Attack(msgspec.Struct):
     def rows_left(self, hits: Array, times: Array) -> int:
         """Returns how many of these next rows come before its end, which may be all of them."""
         idle, seen = (each[:-1] for each in self._course(hits, times))
+        return int(np.append(self._is_over(times, idle, seen), True).argmax())
+
+    def is_over_by(self, time: int) -> bool:
+        """Returns whether it ends before the next row, if that comes at `time`."""
+        return bool(self._is_over(time, self.idle, self.seen))
+
+    def _is_over(self, times: Array | int, idle: Array | int, seen: Array | int) -> Any:
         pause = times - seen
         is_over = (pause >= LONGEST_PAUSE) | ((pause >= _SHORTEST_PAUSE) & (idle >= self.most_idle))
         if self.is_fraud is False or (self.is_fraud is None and self._is_only_sameness):
             is_over |= times >= self.detected + _LONGEST_SAME
-        return int(np.append(is_over, True).argmax())
+        return is_over
 
     def advance(self, first: int, hits: Array, times: Array) -> None:
         """Takes the next rows, which start at the position `first`, into the test for the end."""

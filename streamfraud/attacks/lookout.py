@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from copy import copy
 
-import numpy as np
-
 from streamfraud.attacks.clauses import matching
 from streamfraud.attacks.rows import MOST_EARLIER, Rows
 from streamfraud.attacks.screen import AT_ONCE, Screen
@@ -40,7 +38,7 @@ class Lookout:
         """Returns whether it can `flag` the next payment, at which event time reaches `time`."""
         if self._is_due or self._cursor >= self._stop:
             return False
-        return all(each.rows_left(np.zeros(1, bool), np.array([time])) for each, _ in self._open)
+        return not any(attack.is_over_by(time) for attack, _ in self._open)
 
     def flag(
         self, numbers: Sequence[float], earlier: Sequence[float], keys: Sequence[int], time: int

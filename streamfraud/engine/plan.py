@@ -5,6 +5,7 @@ with the same kernels, in one call, and decides with plain values. The ledger an
 its payments later, as one batch. tests/engine/test_plan.py holds the two paths equal.
 """
 
+from collections.abc import Sequence
 from math import nan
 
 from streamfraud.attacks.lookout import Lookout
@@ -112,7 +113,7 @@ class Plan:
             first = max(self._engine.ledger.max_event_time, self._pending[0].time)
             self._horizon = min(ahead.horizon, first + self._maturity)
 
-    def decide(self, payments: list[Payment]) -> list[Decided] | None:
+    def decide(self, payments: Sequence[Payment]) -> list[Decided] | None:
         """Decides all of one request's payments, or else returns None and changes nothing.
 
         It leaves to a step a repeated id, and a payment that a label reaches first.

@@ -1,14 +1,13 @@
 """Takes in one record as plain values, and gives exactly what `Intake` gives for its row."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from struct import Struct
 from typing import Any
 
 import numpy as np
 
 from streamfraud.config import Settings
-from streamfraud.domain.events import Transactions
 from streamfraud.domain.payments import Payment
 from streamfraud.expressions.kinds import NUMBER, TEXT, TIME
 from streamfraud.intake.amounts import Converter
@@ -16,7 +15,6 @@ from streamfraud.intake.intake import EARLIEST, LARGEST, ROUNDED, RULES, Intake
 from streamfraud.intake.one_derived import derive
 from streamfraud.intake.one_keys import write_keys
 from streamfraud.intake.one_value import RecordRow
-from streamfraud.intake.payment_rows import transactions_of
 from streamfraud.intake.values import cleaned_words
 from streamfraud.primitives.program import Program
 from streamfraud.primitives.source import as_list
@@ -36,10 +34,6 @@ class RecordIntake:
         self._listed = [name for name, term in intake.rules.facts.items() if term.type is TEXT]
         self._converter, self._row = Converter(self._fields), RecordRow(self._fields, "now")
         self.payment: Callable[[dict[str, Any], int], Payment | None] = self._compiled()
-
-    def transactions(self, payments: Sequence[Payment]) -> Transactions:
-        """Returns the payments as a batch, for when the engine has to take them as one."""
-        return transactions_of(payments, self._intake.rules, self._fields)
 
     def _compiled(self) -> Callable[..., Any]:
         row, fields, intake = self._row, self._fields, self._intake

@@ -122,10 +122,9 @@ class Ledger:
                 (rows["frontier"] < horizon) & (rows["time"] != time) & (rows["stated"] != time)
             )
             found[known[is_other]] = -1
-        if len(keys) > 1:
-            _, firsts, same = np.unique(keys, return_index=True, return_inverse=True)
-            again, first = firsts[same] != np.arange(len(keys)), firsts[same]
-            found[again] = np.where(found[first] < 0, self.rows.stop + first, found[first])[again]
+        _, firsts, same = np.unique(keys, return_index=True, return_inverse=True)
+        again, first = firsts[same] != np.arange(len(keys)), firsts[same]
+        found[again] = np.where(found[first] < 0, self.rows.stop + first, found[first])[again]
         self._last_lookup = transactions, self.rows.stop, found
         return found
 

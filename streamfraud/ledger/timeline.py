@@ -81,10 +81,8 @@ class Timeline(Log):
         rows, kinds = events["key"].astype(np.int64) - 1, events["kind"].astype(np.uint16)
         seen, bits = self.seen(rows), np.uint16(1) << kinds
         may_repeat = seen & bits != 0
-        at = np.arange(len(events))
-        if len(events) > 1 or may_repeat.any():
-            at = self._without_repeats(events, may_repeat)
-            at = at[np.lexsort((events["kind"][at], events["time"][at], rows[at]))]
+        at = self._without_repeats(events, may_repeat)
+        at = at[np.lexsort((events["kind"][at], events["time"][at], rows[at]))]
         rows, after, step = rows[at], seen[at] | bits[at], 1
         while (same := rows[step:] == rows[:-step]).any():
             after[step:] |= after[:-step] * same

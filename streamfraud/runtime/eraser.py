@@ -57,7 +57,7 @@ class Eraser:
         erasure = _as_of_now(self._waiting.pop(id, asked), engine.ledger)
         if self._supervisor.erase(engine, erasure.categories or {}):
             self._take(engine.empty_step(erasure), Counter(erased=len(erasure.positions)))
-            self._store.start_checkpoint(engine, position(), purge=True)
+            self._store.start_checkpoint(engine, self._store.cut(engine, position()), purge=True)
             self._purging[id] = erasure.positions
         else:
             self._waiting[id] = erasure

@@ -1,13 +1,13 @@
 """The one owner of the engine and its journal."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from threading import Event
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 import numpy as np
@@ -49,6 +49,7 @@ from streamfraud.storage.position import Position
 from streamfraud.storage.presence import Presence
 from streamfraud.storage.workspace import Workspace
 
+T = TypeVar("T")
 UPKEEP_EVERY_S = 0.2
 _REQUESTS_FOR_S = 5.0  # For so long after one request, another is expected.
 _CONFIG_FILE, _TRAINING, _API, _STREAM = "config file", "training", "API", "Kafka"  # Authors.
@@ -107,37 +108,38 @@ class Node:
 
     def decide(
         self,
-        requests: list[list[Payment]],
+        requests: Sequence[Sequence[Payment]],
         playbook: Policy,
         patience_s: float,
         inline: bool = True,
     ) -> Run | None:
         """Decides the first requests, which were read for this `playbook`. Answer after a `sync`.
 
-        Returns None if the first must be submitted as a batch. Raises TimeoutError as `query` does.
-        Payments that are not `inline` are a stream's.
+        Returns None if the plan declines the first. Then `resume_plan` and try again, or submit it
+        as a batch. Raises TimeoutError as `query` does. Payments that are not `inline` are a
+        stream's.
         """
         if inline:
             self.last_request_s = host.clock.monotonic()
         if not self._planner.lock.acquire(timeout=patience_s):
             raise TimeoutError
         try:
-            run = self._decide(requests, playbook, inline)
+            self._expect_sound()
+            if playbook is not (scorer := self._engine.scorer).playbook:
+                return None
+            scorer.lists = self._controls.lists
+            return self._or_fail(self._planner.decide, requests, self._position, inline)
         finally:
             self._planner.lock.release()
-        if run:
-            return run
-        with self._held(patience_s):
+
+    def resume_plan(self) -> None:
+        """Brings the plan up to date with the engine. It waits for the ledger."""
+        with self._held():
             self._planner.plan.resume()
-            return self._decide(requests, playbook, inline)
 
     def sync(self) -> None:
         """Returns once all that has been decided is on the disk. Callers share one sync."""
-        try:
-            self._store.sync()
-        except BaseException:
-            self._has_failed = True
-            raise
+        self._or_fail(self._store.sync)
 
     @property
     def playbook(self) -> Policy:
@@ -147,13 +149,10 @@ class Node:
     def watermark(self) -> int:
         return max(self._engine.watermark, self._planner.plan.watermark)
 
-    def _decide(self, requests: list[list[Payment]], playbook: Policy, inline: bool) -> Run | None:
-        self._expect_sound()
-        if playbook is not (scorer := self._engine.scorer).playbook:
-            return None
-        scorer.lists = self._controls.lists
+    def _or_fail(self, work: Callable[..., T], *arguments: object) -> T:
+        """Calls `work`. If it raises, memory may be ahead of the journal, so the node stops."""
         try:
-            return self._planner.decide(requests, self._position, inline)
+            return work(*arguments)
         except BaseException:
             self._has_failed = True
             raise
@@ -263,7 +262,7 @@ class Node:
                 self._is_poisoned = False
                 self._auditor.note(msgspec.structs.replace(command, payload=b""))
             if command.kind == ERASURE:  # The purge has left only one checkpoint.
-                self._store.start_checkpoint(engine, self._position)
+                self._store.start_checkpoint(engine, self._store.cut(engine, self._position))
         return answer
 
     @contextmanager
@@ -325,7 +324,7 @@ class Node:
             self._await_writing()
             with self._held() as engine:
                 self._auditor.flush()
-                self._store.start_checkpoint(engine, self._position)
+                self._store.start_checkpoint(engine, self._store.cut(engine, self._position))
             self._await_writing()
             self._store.await_checkpoint()
             yield
@@ -478,12 +477,7 @@ class Node:
 
     def _enter_planned(self) -> None:
         self._expect_sound()
-        try:
-            scores = self._planner.enter()
-        except BaseException:
-            self._has_failed = True
-            raise
-        if scores is not None:
+        if (scores := self._or_fail(self._planner.enter)) is not None:
             self._scores.append(scores)
             self._count()
 

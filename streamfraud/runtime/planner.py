@@ -1,6 +1,6 @@
 """Runs the plan for one payment on a node's engine, and does the plan's upkeep beside it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
 
 from streamfraud.domain.actions import ACTIONS, ALERTS
@@ -33,7 +33,9 @@ class Planner:
     def start(self, engine: Engine) -> None:
         self._engine, self.plan = engine, Plan(engine)
 
-    def decide(self, requests: list[list[Payment]], position: Position, inline: bool) -> Run | None:
+    def decide(
+        self, requests: Sequence[Sequence[Payment]], position: Position, inline: bool
+    ) -> Run | None:
         """Decides, counts and journals requests, up to the first that the plan declines.
 
         It does not sync.

@@ -6,6 +6,7 @@ offsets are, so after a crash they are read again, and dropped as the repeats th
 
 from collections import Counter
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -34,8 +35,11 @@ def decide_between_requests(node: Node, step: Step, playbook: Policy) -> Step:
     requests = [[payment] for payment in payments_of(transactions, playbook.rules)[:count]]
     done, seen_s = 0, node.last_request_s
     while done < count:
-        if not (run := node.decide(requests[done : done + _AT_ONCE], playbook, -1, inline=False)):
-            break
+        decide = partial(node.decide, requests[done : done + _AT_ONCE], playbook, -1, inline=False)
+        if not (run := decide()):
+            node.resume_plan()
+            if not (run := decide()):
+                break
         done += len(run.decided)
         if seen_s != node.last_request_s:
             host.clock.sleep(_PAUSE_S)

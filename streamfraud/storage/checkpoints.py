@@ -235,8 +235,7 @@ class Checkpoints:
 
     def sync_run(self, run: Run) -> None:
         """Syncs payments that `journal_run` has written, and counts them towards a checkpoint."""
-        if not self.is_writing:
-            self.await_checkpoint()
+        self._raise_failed_checkpoint()
         self.sync()
         self._records += max(len(run.decided) // _PAYMENTS_PER_BATCH, 1)
 
@@ -278,15 +277,12 @@ class Checkpoints:
         self._features, self._saved = [], None
         return cut
 
-    def start_checkpoint(
-        self, engine: Engine, position: Position | Cut, purge: bool = False
-    ) -> None:
-        """Writes the state as it is now, while the engine goes on. A later call raises a failure.
+    def start_checkpoint(self, engine: Engine, cut: Cut, purge: bool = False) -> None:
+        """Writes the state as of a `cut`, while the engine goes on. A later call raises a failure.
 
         To `purge` is then to drop all earlier files, and what the ledger has hidden.
         """
         began_s = host.clock.monotonic()
-        cut = position if isinstance(position, Cut) else self.cut(engine, position)
         capture, older, segments = self._capture(engine, cut, copy=True)
 
         def write() -> None:
@@ -302,9 +298,12 @@ class Checkpoints:
         if writing:
             writing.result()
 
-    def _append(self, position: Position, fields: dict[str, Any]) -> None:
+    def _raise_failed_checkpoint(self) -> None:
         if not self.is_writing:
             self.await_checkpoint()
+
+    def _append(self, position: Position, fields: dict[str, Any]) -> None:
+        self._raise_failed_checkpoint()
         self._write_record(position, fields)
         self._records += 1
 

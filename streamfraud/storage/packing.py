@@ -9,7 +9,6 @@ import pyarrow as pa
 from msgspec.msgpack import Ext
 
 _ARRAY, _TEXT, _COLUMN, _TABLE = range(4)
-_FEW = 64
 
 
 def to_arrow_stream(table: pa.Table, compressed: bool = False) -> pa.Buffer:
@@ -31,8 +30,6 @@ def _pack(value: Any) -> Any:
         return Ext(_ARRAY, _plain.encode((_dtype_text(value.dtype), value.shape, value.tobytes())))
     if isinstance(value, np.generic):
         return value.item()
-    if isinstance(value, pa.StringArray) and len(value) <= _FEW:
-        return Ext(_TEXT, _plain.encode(value.to_pylist()))
     if isinstance(value, pa.Array):
         return Ext(_COLUMN, to_arrow_stream(pa.table({"values": value})).to_pybytes())
     return Ext(_TABLE, to_arrow_stream(value).to_pybytes())
@@ -42,7 +39,7 @@ def _unpack(code: int, data: memoryview) -> Any:
     if code == _ARRAY:
         kind, shape, cells = msgspec.msgpack.decode(data)
         return np.frombuffer(bytearray(cells), _parse_dtype(kind)).reshape(shape)
-    if code == _TEXT:
+    if code == _TEXT:  # Format 2 wrote short columns of text in this way.
         return pa.array(msgspec.msgpack.decode(data), pa.string())
     table = from_arrow_stream(bytes(data))
     return table["values"].combine_chunks() if code == _COLUMN else table

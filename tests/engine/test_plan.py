@@ -32,6 +32,7 @@ from streamfraud.training.registry import Registry
 from streamfraud_connectors.codecs.reader import Reader
 from streamfraud_connectors.codecs.records import encode_decisions, encode_run
 from tests.harness import attacked, messy, payments
+from tests.harness.planned import as_batch
 
 PER_DAY, FIRST_DAYS, LAST_DAY = 200, 3, 6
 
@@ -81,7 +82,7 @@ class Planned(Batched):
             size = self.rng.choice(self.sizes)
             some, payments = payments[:size], payments[size:]
             if not (self.decide(some) or self.resume() or self.decide(some)):
-                self.step(self.reader.one.transactions(some))
+                self.step(as_batch(some, self.reader))
             if self.plan.is_ready and self.rng.random() < self.upkeep:
                 self.enter()
                 ahead = self.plan.look_ahead()

@@ -12,6 +12,7 @@ from streamfraud.cli.main import app
 from streamfraud.config import Settings
 from streamfraud_connectors.codecs.reader import Reader
 from streamfraud_connectors.files.history import open_history
+from tests.harness.planned import as_batch
 
 N = np.arange(240)
 WHO = N * 7 % 40
@@ -83,4 +84,4 @@ def received(settings, records):
     table, problems = reader.transactions(values)
     assert not problems
     usual = reader.intake.transactions(table)
-    return usual, reader.one.transactions([reader.payment(value, 2**52) for value in values])
+    return usual, as_batch([reader.payment(value, 2**52) for value in values], reader)

@@ -10,6 +10,7 @@ import pyarrow as pa
 from streamfraud.config import Settings
 from streamfraud.host import host
 from streamfraud.intake.deriving import count_bad
+from tests.harness.planned import as_batch
 
 START = 1_743_120_000  # Two days before Berlin's clocks go forward.
 FORMAT = "%d/%m/%Y %H:%M:%S"
@@ -157,7 +158,7 @@ def assert_read_alike(reader, records):
     taken = [at for at, one in enumerate(payments) if one]
     rows = rows.take(pa.array(taken, pa.int64()))
     slow = reader.intake.transactions(rows)
-    quick = reader.one.transactions([payments[at] for at in taken])
+    quick = as_batch([payments[at] for at in taken], reader)
     for at, row in enumerate(taken):
         one, other = (_values(batch.take(np.array([at]))) for batch in (quick, slow))
         np.testing.assert_equal(one, other, str(records[row]))

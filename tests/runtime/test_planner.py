@@ -18,7 +18,8 @@ from streamfraud.runtime.yielding import decide_between_requests
 from streamfraud.storage.workspace import Workspace, for_daemon
 from streamfraud_connectors.codecs.reader import Reader
 from streamfraud_connectors.codecs.records import encode_decisions
-from streamfraud_connectors.http.batcher import PendingRequest, RequestBatcher
+from streamfraud_connectors.http.batcher import RequestBatcher
+from streamfraud_connectors.http.queue import PendingRequest
 from tests.harness import payments
 
 RULES = [{"name": "large", "when": "amount > 300", "action": "decline"}]
@@ -38,15 +39,12 @@ class Idle:
             yield
 
 
-def ask(node, batcher, records, planned=True):
-    batcher.submit(
-        request := PendingRequest([json.dumps(r).encode() for r in records], "transactions")
-    )
+def ask(batcher, records, planned=True):
+    request = PendingRequest([json.dumps(record).encode() for record in records], "transactions")
     if planned:
-        batcher.plan([], -1)
-    if batcher.waiting:
-        with node.query() as view:
-            batcher.serve(batcher.collect(), view)
+        batcher.plan([request])
+    if not request.answers:
+        batcher.serve([request])
     return request.answers
 
 
@@ -67,7 +65,7 @@ def test_upkeep_beside_the_plan_changes_no_decision(tmp_path, monkeypatch, reque
     records, stop = payments.days(0, 4, cards=600)[0], Event()
     with for_daemon(tmp_path / "batched", SETTINGS, "secret") as workspace:
         (node := Node(workspace, "secret")).open()
-        expected = ask(node, RequestBatcher(node, SETTINGS, "secret"), records, planned=False)
+        expected = ask(RequestBatcher(node, SETTINGS, "secret"), records, planned=False)
         with node.query() as view:
             totals = view.position.totals
     with for_daemon(tmp_path / "planned", SETTINGS, "secret") as workspace:
@@ -76,14 +74,14 @@ def test_upkeep_beside_the_plan_changes_no_decision(tmp_path, monkeypatch, reque
         with ThreadPoolExecutor(1) as pool:
             running = pool.submit(node.run, stop, Idle())
             try:
-                answers = [ask(node, batcher, [record])[0] for record in records[:-50]]
+                answers = [ask(batcher, [record])[0] for record in records[:-50]]
             finally:
                 stop.set()
             running.result()
-        answers += [ask(node, batcher, [record])[0] for record in records[-50:]]
+        answers += [ask(batcher, [record])[0] for record in records[-50:]]
         node.sync()
         shutil.copytree(tmp_path / "planned", tmp_path / "killed")
-        assert ask(node, batcher, records[-1:]) == [len(records) - 1]  # A retry finds its row.
+        assert ask(batcher, records[-1:]) == [len(records) - 1]  # A retry finds its row.
     assert answers == expected
     assert stored(tmp_path / "killed") == stored(tmp_path / "batched")
     assert Workspace(tmp_path / "killed").checkpoints.positions()[-1].totals == totals
@@ -93,12 +91,12 @@ def test_the_plan_decides_while_another_thread_has_the_ledger(tmp_path):
     with for_daemon(tmp_path, SETTINGS, "secret") as workspace, ThreadPoolExecutor(1) as pool:
         (node := Node(workspace, "secret")).open()
         batcher = RequestBatcher(node, SETTINGS, "secret")
-        ask(node, batcher, [payments.payment(0)])
+        ask(batcher, [payments.payment(0)])
         with node.query() as view:
             view.monitors.attacks.watch()  # As the upkeep would. The plan looks ahead from there.
-        ask(node, batcher, [payments.payment(1)])
+        ask(batcher, [payments.payment(1)])
         with node.query() as view:
-            [answer] = pool.submit(ask, node, batcher, [payments.payment(2, at=1)]).result(60)
+            [answer] = pool.submit(ask, batcher, [payments.payment(2, at=1)]).result(60)
             assert view.rows == 2
         with node.query() as view:
             assert (json.loads(answer)["id"], view.rows) == ("2", 3)

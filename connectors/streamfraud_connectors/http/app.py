@@ -8,9 +8,9 @@ from typing import Any
 
 from streamfraud.config import Settings
 from streamfraud.host import host
-from streamfraud_connectors.http.batcher import RequestBatcher
 from streamfraud_connectors.http.lists import ListEditor
 from streamfraud_connectors.http.lookups import Lookups
+from streamfraud_connectors.http.queue import RequestQueue
 from streamfraud_connectors.http.service import FAILURES, Refusal, Service, as_refusal
 from streamfraud_connectors.http.shortcut import Reply
 from streamfraud_connectors.http.tally import DECISIONS, NO_ROUTE, HttpTally
@@ -38,7 +38,7 @@ class App:
         self,
         settings: Settings,
         tokens: Tokens,
-        batcher: RequestBatcher,
+        queue: RequestQueue,
         lookups: Lookups,
         lists: ListEditor,
         tally: HttpTally,
@@ -48,7 +48,7 @@ class App:
 
         self._api: Any = api
         self._checkout_token, self._admin_token = tokens.checkout.encode(), tokens.admin.encode()
-        self._service = Service(settings, batcher, lookups, lists, lambda: self.closed())
+        self._service = Service(settings, queue, lookups, lists, lambda: self.closed())
         self._webhooks = webhooks
         self.tally = tally
         self.closed: Callable[[], str] = lambda: ""

@@ -1,10 +1,9 @@
 """Takes requests to the node: payments to its plan, and all else that waits as one batch."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from itertools import accumulate
-from typing import Any, Literal
 
 import numpy as np
 
@@ -15,7 +14,7 @@ from streamfraud.domain.payments import Payment
 from streamfraud.domain.timeline import EVENT, Activities
 from streamfraud.features.events import within_limit
 from streamfraud.host import host
-from streamfraud.intake.deriving import BAD_VALUES, count_bad
+from streamfraud.intake.deriving import count_bad
 from streamfraud.intake.problems import SKIPPED, Problems
 from streamfraud.policy.policy import Policy
 from streamfraud.primitives.compiled import Array
@@ -25,92 +24,67 @@ from streamfraud.runtime.timestamps import TimestampGuard
 from streamfraud.runtime.view import View
 from streamfraud_connectors.codecs.reader import Reader
 from streamfraud_connectors.codecs.records import encode_run, encode_served
+from streamfraud_connectors.http.queue import PendingRequest, RecordKind
 
-RecordKind = Literal["transactions", "labels", "outcomes", "events", "activities"]
 _MOST_PLANNED = 32  # A request with more payments is quicker to decide as a batch.
-_MOST_ALONE = 100  # More records than this are quicker to read as columns.
-
-
-@dataclass(eq=False)
-class PendingRequest:
-    """A request whose records are all of one `kind`. It is taken whole or not at all.
-
-    The records are JSON, except a webhook's "events", which are the bytes of `EVENT` records.
-    A `refusal` is an HTTP status, the index of the record at fault, and the cause.
-    Each of its `answers` is a decision, or the ledger's position of one that was made before.
-    `payments` are its records, if they have been read one at a time.
-    """
-
-    records: list[bytes]
-    kind: RecordKind
-    waiter: Any = None
-    refusal: tuple[int, int, str] | None = None
-    answers: Sequence[bytes | int] | None = None
-    payments: list[Payment] | None = None
 
 
 class RequestBatcher:
-    """A queue of requests, for the server's thread alone. `wake` asks for a call of `serve`."""
+    """Reads requests, and gives each its answers or its refusal.
 
-    def __init__(self, node: Node, settings: Settings, secret: str) -> None:
-        self._node, self._limits, self._guard = node, settings.http, TimestampGuard(settings)
+    Each thread needs its own batcher. They share a `guard`, since their requests are one stream.
+    """
+
+    def __init__(
+        self, node: Node, settings: Settings, secret: str, guard: TimestampGuard | None = None
+    ) -> None:
+        self._node, self._guard = node, guard or TimestampGuard(settings)
         self._reader = Reader(settings, secret)
         self._playbook: Policy | None = None
-        self._queue, self.waiting = list[PendingRequest](), 0
         self._nothing = self._reader.intake.transactions(self._reader.transactions([])[0])
-        self.wake: Callable[[], object] = lambda: None
 
-    def submit(self, request: PendingRequest) -> bool:
-        """Queues a request. Returns False, and does not, if too many records wait already."""
-        if self.waiting and self.waiting + len(request.records) > self._limits.queue:
-            return False
-        if not self._queue:
-            self.wake()
-        self._queue.append(request)
-        self.waiting += len(request.records)
-        return True
+    def plan(self, requests: list[PendingRequest], patience_s: float = -1) -> None:
+        """Answers the requests that the node's plan takes. Send those answers after a sync.
 
-    def collect(self) -> list[PendingRequest]:
-        requests, self._queue, self.waiting = self._queue, [], 0
-        return requests
-
-    def plan(self, decided: list[PendingRequest], patience_s: float) -> None:
-        """Moves to `decided` each request that the node's plan takes. Those still need a sync."""
+        It never waits for the ledger. Raises TimeoutError if the plan is busy for `patience_s`.
+        """
         self._follow(playbook := self._node.playbook)
-        ready = [request for request in self._queue if self._can_plan(request)]
+        ready = [request for request in requests if self._can_plan(request)]
         while ready:
-            run = self._node.decide([each.payments or [] for each in ready], playbook, patience_s)
+            run = self._node.decide([each.payments for each in ready], playbook, patience_s)
             answers = encode_run(run) if run else []
             if not run:
                 del ready[0]
             while answers:
                 request, count = ready[0], len(ready.pop(0).records)
                 request.answers, answers = answers[:count], answers[count:]
-                self._queue.remove(request)
-                self.waiting -= count
-                decided.append(request)
+
+    def serve(self, requests: list[PendingRequest]) -> None:
+        """Returns once each request is on the disk, or refused. It may wait long for the ledger."""
+        if all(request.payments for request in requests):  # The plan may only have run out.
+            self._node.resume_plan()
+            self.plan(requests)
+        if rest := [request for request in requests if not request.answers]:
+            with self._node.query() as view:
+                self._submit(rest, view)
+        self._node.sync()
 
     def _can_plan(self, request: PendingRequest) -> bool:
         if request.kind != "transactions" or len(request.records) > _MOST_PLANNED:
             return False
-        payments = self._read(request)
-        return bool(payments and self._are_believed(payments))
+        if request.playbook is not self._playbook:
+            now, read = host.clock.now(), self._reader.payment
+            payments = [payment for record in request.records if (payment := read(record, now))]
+            request.payments = payments if len(payments) == len(request.records) else ()
+            request.playbook = self._playbook
+        return bool(request.payments and self._are_believed(request.payments))
 
     def _follow(self, playbook: Policy) -> None:
         if self._playbook is not playbook:
             self._playbook = playbook
             self._reader.follow(playbook.settings)
-            for request in self._queue:
-                request.payments = None
 
-    def _read(self, request: PendingRequest) -> list[Payment] | None:
-        if request.payments is None:
-            now, read = host.clock.now(), self._reader.payment
-            payments = [payment for record in request.records if (payment := read(record, now))]
-            request.payments = payments if len(payments) == len(request.records) else []
-        return request.payments
-
-    def _are_believed(self, payments: list[Payment]) -> bool:
+    def _are_believed(self, payments: Sequence[Payment]) -> bool:
         reached, now = self._node.watermark, host.clock.now()
         for payment in payments:
             if (time := self._guard.of_request(payment.stated, reached, now)) is None:
@@ -118,12 +92,8 @@ class RequestBatcher:
             payment.time = time
         return True
 
-    def serve(self, requests: list[PendingRequest], view: View) -> None:
-        """Returns once each request is on the disk, or refused. Call it within the view's query."""
-        if self._playbook is not view.in_force.playbook:
-            self._follow(view.in_force.playbook)
-            for request in requests:
-                request.payments = None
+    def _submit(self, requests: list[PendingRequest], view: View) -> None:
+        self._follow(view.in_force.playbook)
         counts = Counter[str]()
         by_kind = defaultdict[RecordKind, list[PendingRequest]](list)
         for request in requests:
@@ -159,13 +129,7 @@ class RequestBatcher:
     def _transactions(self, requests: list[PendingRequest], counts: Counter[str]) -> Transactions:
         if not requests:
             return self._nothing
-        records = _records(requests)
-        if len(records) <= _MOST_ALONE:
-            payments = [payment for request in requests for payment in self._read(request) or ()]
-            if len(payments) == len(records):
-                counts.update(BAD_VALUES + payment.bad for payment in payments if payment.bad)
-                return self._reader.one.transactions(payments)
-        rows, problems = self._reader.transactions(records)
+        rows, problems = self._reader.transactions(_records(requests))
         if problems:
             rows = rows.filter(_accepted(requests, problems))
         counts.update(count_bad(rows))

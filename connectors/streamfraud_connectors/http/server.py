@@ -34,6 +34,7 @@ _HEAD_BYTES = 32_768
 _IDLE_S = 75  # A load balancer usually hangs up after 60 seconds, and it should be the first to.
 _DRAIN_S = 5
 _MOST_TURNS = 50
+_THREADS_BESIDE = 2  # A sync and a batch may be under way at once.
 _WEBHOOK_CONNECTIONS = 200
 
 
@@ -151,7 +152,8 @@ class Server:
             port = self._open(app.webhooks_only, address, shares.decisions - most)
             log.info("serving webhooks", extra={"host": limits.webhook_host, "port": port})
         self._beside: SimpleQueue[tuple[Callable[[], None], Callable[..., None]]] = SimpleQueue()
-        Thread(target=self._work_beside, daemon=True).start()
+        for _ in range(_THREADS_BESIDE):
+            Thread(target=self._work_beside, daemon=True).start()
         self.thread = Thread(target=self._loop.run_until_complete, args=[self._run()], daemon=True)
         self.thread.start()
 

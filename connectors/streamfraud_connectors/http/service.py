@@ -11,9 +11,9 @@ from streamfraud.config import Settings
 from streamfraud.domain.timeline import PaymentEvent, event_records
 from streamfraud.errors import FatalError, UserError
 from streamfraud.host import host
-from streamfraud_connectors.http.batcher import PendingRequest, RecordKind, RequestBatcher
 from streamfraud_connectors.http.lists import ListEditor
 from streamfraud_connectors.http.lookups import Lookups
+from streamfraud_connectors.http.queue import PendingRequest, RecordKind, RequestQueue
 
 log = logging.getLogger(__name__)
 
@@ -52,7 +52,7 @@ class Service:
     """The daemon, as the routes see it. `closed` returns why it takes no requests now, or ""."""
 
     settings: Settings
-    batcher: RequestBatcher
+    queue: RequestQueue
     lookups: Lookups
     lists: ListEditor
     closed: Callable[[], str]
@@ -96,11 +96,11 @@ class Service:
     async def submit(
         self, records: list[bytes], many: bool, kind: RecordKind
     ) -> Sequence[bytes | int]:
-        """Returns the batcher's answers, once the records are on the disk."""
+        """Returns the answers, once the records are on the disk."""
         if not records:
             return []
         request = PendingRequest(records, kind, host.spawner.future())
-        if not self.batcher.submit(request):
+        if not self.queue.submit(request):
             raise Refusal(503, "more waits than http.queue allows; nothing was decided")
         await request.waiter
         if request.refusal:

@@ -3,7 +3,7 @@
 import logging
 import sys
 from collections.abc import Callable, Generator, Iterator
-from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from threading import Event
 
@@ -16,13 +16,15 @@ from streamfraud.runtime.handover import Clients
 from streamfraud.runtime.listeners import Listeners
 from streamfraud.runtime.node import UPKEEP_EVERY_S, Node
 from streamfraud.runtime.ports import Observer
+from streamfraud.runtime.timestamps import TimestampGuard
 from streamfraud.storage.credentials import Secrets
 from streamfraud.storage.lists import ListFolder
 from streamfraud.storage.secret import secret_for
 from streamfraud_connectors.http.app import App, Tokens
-from streamfraud_connectors.http.batcher import PendingRequest, RequestBatcher
+from streamfraud_connectors.http.batcher import RequestBatcher
 from streamfraud_connectors.http.lists import ListEditor
 from streamfraud_connectors.http.lookups import Lookups
+from streamfraud_connectors.http.queue import PendingRequest, RequestQueue, count_records
 from streamfraud_connectors.http.server import Server
 from streamfraud_connectors.http.standing_by import StandbyApp
 from streamfraud_connectors.http.tally import HttpTally
@@ -48,7 +50,8 @@ def listen(app: App | StandbyApp, limits: Http, has_token: bool, listeners: List
 class HttpSource:
     """A node's source of batches from HTTP requests.
 
-    Payments are decided on the server's thread, and another thread waits for the disk.
+    The server's thread decides payments by the plan, and a second thread syncs them. A third takes
+    all other requests as batches, so the server's never waits for the ledger or the disk.
     """
 
     publish_every_s = 0.9
@@ -66,12 +69,16 @@ class HttpSource:
         secret = secret_for(path)
         tokens = Tokens(secrets.reveal("http_token"), secrets.reveal("admin_token"))
         self._node, self._observer, self._settings = node, observer, settings
-        self._batcher = RequestBatcher(node, settings, secret)
+        self._queue = RequestQueue(settings.http.queue)
+        guard = TimestampGuard(settings)
+        self._for_plan = RequestBatcher(node, settings, secret, guard)
+        self._for_batches = RequestBatcher(node, settings, secret, guard)
+        self._is_batching = False
         # If there is an admin token, no request can change a list without it.
         folder = ListFolder(path, settings, secret, "admin token" if tokens.admin else "no token")
         lists = ListEditor(folder, node, settings.limits.text_bytes)
         webhooks = Receiver(settings, secrets, tally)
-        app = App(settings, tokens, self._batcher, Lookups(node), lists, tally, webhooks)
+        app = App(settings, tokens, self._queue, Lookups(node), lists, tally, webhooks)
         self._stop = Event()
         self._reason, self._failures = "it is starting", list[BaseException]()
         self._unsynced, self._syncing = list[PendingRequest](), list[PendingRequest]()
@@ -79,9 +86,9 @@ class HttpSource:
         self._owner: Owner | None = None
         self._beat_s, self._woken_s = host.clock.monotonic(), -float("inf")
         app.closed, tally.ready = self._closed, lambda: not self._closed()
-        tally.waiting = lambda: self._batcher.waiting
+        tally.waiting = lambda: self._queue.waiting
         self._server = server = listen(app, settings.http, bool(tokens.checkout))
-        self._batcher.wake, self.port = lambda: server.soon(self._step), server.port
+        self._queue.wake, self.port = lambda: server.soon(self._step), server.port
 
     @property
     def clients(self) -> Clients:
@@ -135,38 +142,35 @@ class HttpSource:
                 return
 
     def _step(self) -> None:
-        """Decides the waiting requests. If the engine is busy, the server reads on meanwhile."""
-        batcher = self._batcher
+        """Decides the new requests. If the plan is busy, the server reads on meanwhile."""
+        queue, usual_s = self._queue, sys.getswitchinterval()
         try:
-            if batcher.waiting > _CROWD:
-                with suppress(TimeoutError):
-                    self._serve(patience_s=0)
-            self._plan()
-            if batcher.waiting:
-                self._serve(_PATIENCE_S)
+            if count_records(queue.new) <= _CROWD:
+                sys.setswitchinterval(_DECIDING_SWITCH_S)
+                self._for_plan.plan(queue.new, _PATIENCE_S)
         except TimeoutError:
-            batcher.wake()
+            queue.wake()
+            return
         except BaseException as error:
             self._fail(error)
-            self._answer(batcher.collect())
-
-    def _plan(self) -> None:
-        usual_s = sys.getswitchinterval()
-        try:
-            sys.setswitchinterval(_DECIDING_SWITCH_S)
-            self._batcher.plan(self._unsynced, _PATIENCE_S)
         finally:
             sys.setswitchinterval(usual_s)
+            self._unsynced += queue.take_decided()
             self._sync()
+        queue.defer()
+        self._batch()
 
-    def _serve(self, patience_s: float) -> None:
-        """Decides all that waits as one batch. Raises TimeoutError if the engine stays busy."""
-        with self._node.query(patience_s) as view:
-            try:
-                self._batcher.serve(requests := self._batcher.collect(), view)
-            except BaseException as error:
-                self._fail(error)
-        self._answer(requests)
+    def _batch(self) -> None:
+        """Has another thread serve the deferred requests. Those that come meanwhile go next."""
+        if self._queue.deferred and not self._is_batching:
+            self._is_batching, requests = True, self._queue.take_deferred()
+            serve = partial(self._for_batches.serve, requests)
+            self._server.beside(serve, partial(self._batched, requests))
+
+    def _batched(self, requests: list[PendingRequest], error: BaseException | None) -> None:
+        self._is_batching = False
+        self._batch()
+        self._answer(requests, error)
 
     def _sync(self) -> None:
         """Has another thread sync. The payments that are decided meanwhile share the next sync."""
@@ -177,16 +181,16 @@ class HttpSource:
     def _synced(self, error: BaseException | None) -> None:
         requests, self._syncing = self._syncing, []
         self._sync()
-        if error:
-            self._fail(error)
-        self._answer(requests, is_durable=not error)
+        self._answer(requests, error)
 
     def _fail(self, error: BaseException) -> None:
         self._failures.append(error)
         self._stop.set()
 
-    def _answer(self, requests: list[PendingRequest], is_durable: bool = True) -> None:
-        in_doubt = self._may_be_replaced() or not is_durable
+    def _answer(self, requests: list[PendingRequest], error: BaseException | None) -> None:
+        if error:
+            self._fail(error)
+        in_doubt = self._may_be_replaced() or error
         for request in requests:
             request.answers = None if in_doubt else request.answers
             if not request.waiter.done():

@@ -8,8 +8,7 @@ from typer.testing import CliRunner
 
 from streamfraud.cli.main import app
 from streamfraud.primitives.frozen import ArraySnapshot
-from streamfraud.runtime.node import Node
-from streamfraud_connectors.http.batcher import PendingRequest, RequestBatcher
+from streamfraud_connectors.http.queue import PendingRequest, RequestQueue
 from tests.harness import payments
 from tests.harness.deployment import stored_features, write_config
 from tests.harness.described import check_fit
@@ -70,8 +69,8 @@ def test_a_challenge_is_answered_and_a_reload_brings_in_a_segment(trained, serve
 
 
 def test_a_full_queue_refuses_but_an_empty_one_takes_any_order():
-    batcher = RequestBatcher(Node.__new__(Node), payments.settings(http={"queue": 5}), "")
-    assert [batcher.submit(PendingRequest([b"{}"] * n, "transactions")) for n in (6, 1)] == [
+    queue = RequestQueue(5)
+    assert [queue.submit(PendingRequest([b"{}"] * n, "transactions")) for n in (6, 1)] == [
         True,
         False,
     ]
