@@ -98,10 +98,10 @@ class Node:
 
     def submit(self, batch: Batch) -> Receipt:
         """Screens a batch and decides it. Returns once the decisions are on the disk."""
-        with self._ledger_held() as engine:
+        with self._lock:
             receipt = self._submit(batch)
             if batch.requests is None and self.expects_requests:
-                engine.monitors.watch()
+                self._engine.monitors.watch()
                 self._count()
             self.sync()
             return receipt

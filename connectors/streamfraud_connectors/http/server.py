@@ -224,6 +224,9 @@ class Server:
 
         self._loop.call_soon(turn)
 
+    def later(self, seconds: float, work: Callable[[], None]) -> None:
+        self._loop.call_later(seconds, work)
+
     def beside(
         self, work: Callable[[], None], then: Callable[[BaseException | None], None]
     ) -> None:

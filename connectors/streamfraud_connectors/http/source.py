@@ -36,6 +36,7 @@ log = logging.getLogger(__name__)
 
 _LEASE_S = 4.0  # By then a daemon that was answering has seen that it is fenced.
 _PATIENCE_S = 0.02
+_REST_S = 0.05  # How long labels and outcomes gather for the next batch, while payments come.
 _CROWD = 64  # More waiting records than this are quicker to decide as one batch.
 # How long another thread may keep the interpreter from the server's, and the server's from others.
 _SWITCH_S, _DECIDING_SWITCH_S = 0.0001, 0.002
@@ -73,7 +74,7 @@ class HttpSource:
         guard = TimestampGuard(settings)
         self._for_plan = RequestBatcher(node, settings, secret, guard)
         self._for_batches = RequestBatcher(node, settings, secret, guard)
-        self._is_batching = False
+        self._is_batching = self._has_held_up = self._is_resting = False
         # If there is an admin token, no request can change a list without it.
         folder = ListFolder(path, settings, secret, "admin token" if tokens.admin else "no token")
         lists = ListEditor(folder, node, settings.limits.text_bytes)
@@ -144,6 +145,7 @@ class HttpSource:
     def _step(self) -> None:
         """Decides the new requests. If the plan is busy, the server reads on meanwhile."""
         queue, usual_s = self._queue, sys.getswitchinterval()
+        self._has_held_up |= any(request.kind == "transactions" for request in queue.new)
         try:
             if count_records(queue.new) <= _CROWD:
                 sys.setswitchinterval(_DECIDING_SWITCH_S)
@@ -162,15 +164,27 @@ class HttpSource:
 
     def _batch(self) -> None:
         """Has another thread serve the deferred requests. Those that come meanwhile go next."""
-        if self._queue.deferred and not self._is_batching:
-            self._is_batching, requests = True, self._queue.take_deferred()
-            serve = partial(self._for_batches.serve, requests)
-            self._server.beside(serve, partial(self._batched, requests))
+        deferred = self._queue.deferred
+        if self._is_batching or not deferred:
+            return
+        if self._is_resting and all(request.kind != "transactions" for request in deferred):
+            return
+        self._is_batching, self._has_held_up = True, False
+        serve = partial(self._for_batches.serve, requests := self._queue.take_deferred())
+        self._server.beside(serve, partial(self._batched, requests))
 
     def _batched(self, requests: list[PendingRequest], error: BaseException | None) -> None:
+        """A batch holds up payments, so if any came meanwhile, the next labels wait a little."""
         self._is_batching = False
+        if self._has_held_up and not self._is_resting:
+            self._is_resting = True
+            self._server.later(_REST_S, self._rested)
         self._batch()
         self._answer(requests, error)
+
+    def _rested(self) -> None:
+        self._is_resting = False
+        self._batch()
 
     def _sync(self) -> None:
         """Has another thread sync. The payments that are decided meanwhile share the next sync."""

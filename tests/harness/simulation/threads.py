@@ -142,6 +142,9 @@ class Server:
     def soon(self, work):
         self._world.spawn(work, self._world.rng.uniform(0, 0.05))
 
+    def later(self, seconds, work):
+        self._world.spawn(work, seconds)
+
     def beside(self, work, then):
         def both():
             try:
