@@ -1,4 +1,4 @@
-# Each `runbook` names its entry in docs/alerts.md. rules.test.yml tests every rule.
+# Each `runbook` names its entry in docs/alerts.md. The *.test.yml files test every rule.
 groups:
   - name: streamfraud-service
     rules:

@@ -10,6 +10,19 @@ from packaging.requirements import Requirement
 from tests.deploy.files import DOCKERFILE, ROOT
 
 
+def _lend_kernels(site):
+    """Copies the checkout's compiled kernels, which would take a minute to compile again.
+
+    numba uses them only if the source file has the same time and size.
+    """
+    for compiled in (ROOT / "streamfraud").rglob("*.nb[ic]"):
+        source = compiled.parent.with_name(compiled.name.partition(".")[0] + ".py")
+        if (installed := site / source.relative_to(ROOT)).exists():
+            shutil.copystat(source, installed)
+            (folder := installed.with_name("__pycache__")).mkdir(exist_ok=True)
+            shutil.copy(compiled, folder)
+
+
 def test_the_demo_runs_from_what_the_dockerfile_copies_and_installs(tmp_path):
     (source := tmp_path / "source").mkdir()
     site = tmp_path / "site"
@@ -33,14 +46,14 @@ def test_the_demo_runs_from_what_the_dockerfile_copies_and_installs(tmp_path):
     }
     assert {"kafka-python", "confluent-kafka", "fastavro", "protobuf"} <= pulled_in
 
-    command = [site / "bin/streamfraud", "demo", "--out", "demo"]
-    shown = subprocess.check_output(
-        command, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(site)}, text=True
-    )
+    _lend_kernels(site)
+    options = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(site)}, "text": True}
+    where = [sys.executable, "-c", "import streamfraud; print(streamfraud.__file__)"]
+    assert subprocess.check_output(where, **options).startswith(str(site))
+    shown = subprocess.check_output([site / "bin/streamfraud", "demo", "--out", "demo"], **options)
 
     for folder in ("streamfraud/console/static", "streamfraud/console/templates"):
         assert all((site / folder / file.name).exists() for file in (ROOT / folder).iterdir())
-    assert list(site.rglob("*.nbi")), "the checkout's code ran in place of the wheel's"
     before, after = (
         [line.count("#") for line in part.splitlines() if line.startswith("day")]
         for part in shown.split("change their ways")

@@ -41,7 +41,11 @@ def queries():
 
 
 @pytest.mark.parametrize(
-    "arguments", ["check config prometheus.yml prometheus.fleet.yml", "test rules rules.test.yml"]
+    "arguments",
+    [
+        "check config prometheus.yml prometheus.fleet.yml",
+        "test rules rules.test.yml rules.slow.test.yml",
+    ],
 )
 def test_promtool_passes_the_config_and_the_rules_unit_tests(arguments):
     code, output = promtool(*arguments.split(), cwd=DEPLOY / "prometheus")
@@ -49,10 +53,8 @@ def test_promtool_passes_the_config_and_the_rules_unit_tests(arguments):
 
 
 def test_each_rule_has_a_unit_test_and_a_runbook_entry():
-    tests, runbook = (
-        (DEPLOY / "prometheus/rules.test.yml").read_text(),
-        (ROOT / "docs/alerts.md").read_text(),
-    )
+    tests = "".join(path.read_text() for path in DEPLOY.glob("prometheus/*.test.yml"))
+    runbook = (ROOT / "docs/alerts.md").read_text()
     for rule in rules():
         assert rule["alert"] in tests and f"## {rule['alert']}\n" in runbook
         assert rule["annotations"]["runbook"] == f"docs/alerts.md#{rule['alert'].lower()}"

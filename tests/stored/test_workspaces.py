@@ -125,11 +125,15 @@ class _AlreadyProven(BaseException):
     """Ends a start that has reached files from which another start has gone on whole."""
 
 
-def test_a_migration_killed_before_any_of_its_writes_is_finished_by_the_next_start(stored):
+def test_a_migration_killed_before_any_of_its_writes_is_finished_by_the_next_start(
+    stored, monkeypatch
+):
     """A kill leaves the files as they are, so one watched start shows what each kill would leave.
 
     The later states are tried first, because a start from an earlier one often passes through them.
     """
+    # Each start goes on to train. A search for entities would add much time, and no write.
+    monkeypatch.setattr("streamfraud.training.job.discover", lambda _, __, standing, ___: standing)
     states, proven = [], defaultdict(set)  # By their files' sizes, which are quick to compare.
     rig = stored.rig(stored.held.STORED_ROWS)
     rig.start = Mock(side_effect=Killed)  # The migration is over by the first poll.

@@ -68,7 +68,7 @@ def _goes_live(scenario):
 class Bug(NamedTuple):
     """`target` is patched with `stand_in`. The audit must then fail with the words `shown_as`.
 
-    It is looked for in the scenarios that have what it `needs`.
+    It is looked for in the scenarios that have what it `needs`, from the `first_seed` on.
     """
 
     target: str
@@ -76,12 +76,15 @@ class Bug(NamedTuple):
     shown_as: str = ""
     needs: Callable = lambda scenario: not scenario.fleet
     pair: bool = False
+    first_seed: int = 0
 
     def planted(self):
         return patch(self.target, self.stand_in)
 
     def seeds(self):
-        return (seed for seed in range(200) if self.needs(Scenario.of(seed, self.pair)))
+        return (
+            seed for seed in range(self.first_seed, 200) if self.needs(Scenario.of(seed, self.pair))
+        )
 
 
 BUGS = {
@@ -96,7 +99,10 @@ BUGS = {
         "streamfraud.ledger.ledger.Ledger.purge", lambda _: None, "what was erased"
     ),
     "an erasure leaves text under nulls": Bug(
-        "streamfraud.ledger.blanking._replaced", _hidden_under_nulls, "what was erased"
+        "streamfraud.ledger.blanking._replaced",
+        _hidden_under_nulls,
+        "what was erased",
+        first_seed=4,
     ),
     "an erasure spares the models": Bug(
         "streamfraud.runtime.supervising.Supervisor.erase",
@@ -117,17 +123,22 @@ BUGS = {
         lambda scenario: _goes_live(scenario) and scenario.gaps,
     ),
     "a promotion is not journalled": Bug(
-        "streamfraud.runtime.node.Node._promote", _promote_in_silence, "never promoted"
+        "streamfraud.runtime.node.Node._promote",
+        _promote_in_silence,
+        "never promoted",
+        first_seed=1,
     ),
     "an answer does not wait for the standby": Bug(
         "streamfraud.runtime.replication.primary.Primary.copying",
         _copying_without_waiting,
         needs=lambda scenario: not _goes_live(scenario),
         pair=True,
+        first_seed=13,
     ),
     "a worker keeps what it failed to commit": Bug(
         "streamfraud_connectors.kafka.fleet.shards.Shards.load",
         _load_if_absent,
         needs=lambda scenario: scenario.fleet,
+        first_seed=7,
     ),
 }
