@@ -161,6 +161,10 @@ class Engine:
                 declined = BLOCKS[served.lines["action"]]
                 self.scorer.features(replace(batch, declined=declined) if declined.any() else batch)
                 self.scorer.recall(batch, served)
+                exact, stop = self.ledger.exact_from, self.ledger.rows.stop
+                if len(served) and (lacking := exact.keys() - set(served.rows.names)):
+                    # They were decided under another config or model, so training backfills them.
+                    self.ledger.exact_from = exact | dict.fromkeys(lacking, stop)
         self.record(batch, changes, served)
         return served
 

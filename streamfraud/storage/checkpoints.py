@@ -38,7 +38,6 @@ from streamfraud.storage.segments import SegmentFolder
 log = logging.getLogger(__name__)
 
 _SHARE = 0.1  # The most of the time that goes on checkpoints which only shorten the replay.
-_SHAPING = ("schema", "features")  # The sections that decide which columns a record has.
 
 _Replayed = tuple[Engine, Position, JournalRecord | None]  # With the last record that was taken.
 _PAYMENTS_PER_BATCH = 20  # So many of a plan's payments count as a batch towards a checkpoint.
@@ -100,12 +99,12 @@ class Checkpoints:
         """Rebuilds the engine, under the settings that it ran with, and changes no file.
 
         It takes the first `records`, or all, and returns the last of them too. If it `adopts`,
-        the engine gets the config's settings, unless the records would not fit those.
+        the engine gets the config's settings, unless their schema would not fit the records.
         """
         saved, self._saved = self._saved or self._load(), None
         ran = Settings.parse(saved["settings"])
         then, now = stored_keys(ran), stored_keys(self._settings)
-        fits = adopts and all(then.get(name) == now.get(name) for name in _SHAPING)
+        fits = adopts and then["schema"] == now["schema"]
         self._has_adopted = fits and then != now
         engine = self._engine_type(self._settings if fits or then == now else ran, self._store)
         engine.restore(saved["engine"])
@@ -134,7 +133,7 @@ class Checkpoints:
         if not self._caught_up:
             self._caught_up = self.replay(adopts=True)  # So no request waits for a checkpoint.
             if stored_keys(self._caught_up[0].settings) != stored_keys(self._settings):
-                log.warning("requests will wait while the workspace takes on the new features")
+                log.warning("requests will wait while the workspace takes on the new schema")
         elif self._path("log").exists():
             last = self._caught_up[2]
             with self._path("log").open("rb") as file:

@@ -7,13 +7,18 @@ import subprocess
 from contextlib import ExitStack, closing
 from http.client import HTTPConnection, HTTPSConnection
 
+import pandas as pd
 import pytest
 
+from streamfraud.runtime.node import Node
+from streamfraud.storage.workspace import Workspace, for_daemon
+from streamfraud_connectors.http.batcher import RequestBatcher
+from streamfraud_connectors.http.queue import PendingRequest
 from tests.harness import payments
-from tests.harness.deployment import write_config
+from tests.harness.deployment import stored_features, write_config
 from tests.harness.pair import ADMIN, RULES, Host, Payers, clients_of, decided, in_sync
 
-SLOW = "requests will wait while the workspace takes on the new features"
+SLOW = "requests will wait while the workspace takes on the new schema"
 
 
 @pytest.fixture
@@ -44,6 +49,7 @@ def test_no_request_is_refused_and_a_failed_successor_changes_nothing(tmp_path, 
 
             large = {"name": "large", "when": "amount > 1000", "action": "review"}
             changes = {"rules": [*RULES, large], "labels": {"maturity": "2d"}}
+            changes["features"] = {"spans": ["1h", "9d", "1000d"]}
             write_config(host.config, host.keys | changes)
             assert pay_when_idle("before") is None
             new = host.start("--replace")
@@ -61,6 +67,47 @@ def test_no_request_is_refused_and_a_failed_successor_changes_nothing(tmp_path, 
     second = host.start()
     assert second.exit_code() == 2 and "in use" in second.output
     new.stop()
+
+
+@pytest.mark.parametrize("is_killed", [False, True], ids=["stopped", "killed at once"])
+def test_new_features_need_no_pause_and_have_their_whole_history(tmp_path, is_killed):
+    """The old daemon decides on while the new one catches up, so their rows lack the feature."""
+    counted, keys = "card: transactions in 9d", payments.config(**payments.UNTRAINED)
+    rule = {"name": "busy", "when": f'"{counted}" > 1000', "action": "review"}
+    before = payments.Settings.parse(keys)
+    after = payments.Settings.parse(
+        keys | {"features": {"spans": ["1h", "9d", "1000d"]}, "rules": [rule]}
+    )
+    rows = payments.days(0, 1, cards=20)[0]
+
+    def pay(node, settings, records):
+        request = PendingRequest([json.dumps(row).encode() for row in records], "transactions")
+        RequestBatcher(node, settings, "secret").serve([request])
+
+    with for_daemon(tmp_path / "expected", after, "secret") as workspace:
+        (node := Node(workspace, "secret")).open()
+        pay(node, after, rows)
+    with for_daemon(path := tmp_path / "replaced", before, "secret") as workspace:
+        (old := Node(workspace, "secret")).open()
+        pay(old, before, rows[:100])
+        with old.holding_still():
+            (new := Node(Workspace(path, after), "secret")).catch_up()
+            pay(old, before, rows[100:200])
+            new.catch_up()
+        written = sorted(path.glob("checkpoints/*.npz"))
+        new.open()
+        pay(new, after, rows[200:300])
+        assert sorted(path.glob("checkpoints/*.npz")) == written
+        if not is_killed:
+            new.checkpoint()
+    with for_daemon(path, after, "secret") as workspace:
+        (node := Node(workspace, "secret")).open()
+        pay(node, after, rows[300:])
+        node.checkpoint()
+        exact_from = workspace.snapshot().ledger.exact_from[counted]
+    ours, expected = stored_features(path), stored_features(tmp_path / "expected")
+    assert exact_from >= 200 and ours[counted][200:].max() > 5
+    pd.testing.assert_frame_equal(ours[expected.columns][200:], expected[200:])
 
 
 def test_clients_with_tls_reconnect_and_none_is_refused_for_a_new_schema(tmp_path, stack):
