@@ -17,7 +17,7 @@ from streamfraud_connectors.http.source import HttpSource, listen
 from streamfraud_connectors.http.tally import HttpTally
 from tests.harness import payments
 from tests.harness.broker import until
-from tests.harness.deployment import ask
+from tests.harness.deployment import ask, stored_features
 
 
 @pytest.fixture
@@ -60,3 +60,21 @@ def test_a_payment_is_answered_while_another_request_waits_for_the_ledger(served
             status, answer = post("/v1/decisions", payments.payment(1, at=1), timeout_s=20)
             assert (status, answer["id"], waiting.done()) == (200, "1", False)
         assert waiting.result()[0] in (200, 202)
+
+
+def test_requests_of_all_kinds_at_once_count_once_each(served, tmp_path):
+    node, source = served
+    post, count = partial(ask, source.port, "POST"), 120
+
+    def pay(number):
+        answer = post("/v1/decisions", payment := payments.payment(number))
+        assert answer[0] == 200
+        assert post("/v1/outcomes", {"id": str(number), "status": "authorized"})[0] in (200, 202)
+        assert post("/v1/decisions", payment) == answer
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(pay, range(count)))
+    # The journal alone gives these, as it would after a kill.
+    assert stored_features(tmp_path)[payments.CARD_COUNT].tolist() == [*range(1, count + 1)]
+    with node.query() as view:
+        assert view.event_counts["authorized"] == count
