@@ -141,7 +141,9 @@ def _look_alikes(traffic: Window, shares: Array, window: Window) -> Window:
     repeats = np.clip(window.traffic.sum() / traffic.weight.sum(), 1, _MOST_REPEATS)
     weight *= min(repeats, most_frauds(window.weight[window.fraud].sum()) / weight[fraud].sum())
     features_as_in_window = alike.rows.select(window.rows.names, len(window.rows.nominals))
-    return replace(alike, rows=features_as_in_window, fraud=fraud, weight=weight)
+    return replace(
+        alike, rows=features_as_in_window, fraud=fraud, weight=weight, unused=window.unused
+    )
 
 
 def _exposure(window: Window) -> Array:

@@ -12,6 +12,7 @@ from streamfraud.domain.events import FeatureRows
 from streamfraud.primitives.durations import DAY, HOUR, SECOND
 from streamfraud.simulator import SHOP_CONFIG, START
 from streamfraud.simulator.shop import Shop
+from streamfraud.training import job
 from streamfraud.training.verdicts import clocks, thinned
 from streamfraud.training.window import Window
 from tests.harness import payments
@@ -94,7 +95,16 @@ def test_a_daemon_learns_an_attack_without_waiting_for_its_next_check(tmp_path):
     assert set(actions[:60]) == {"approve"} and set(actions[60:]) == {"review"}
 
 
-def test_a_new_kind_is_caught_from_its_first_alert_on_at_the_default_threshold(tmp_path):
+def test_a_new_kind_is_caught_from_its_first_alert_on_at_the_default_threshold(
+    tmp_path, monkeypatch
+):
+    fitted, with_news = [], job.with_news
+
+    def watched(window, *rest):
+        fitted.append((window, (fitting := with_news(window, *rest)).rows))
+        return fitting
+
+    monkeypatch.setattr(job, "with_news", watched)
     frame = simulated(34, median_days=10, change_day=22, per_day=1500)
     keys = {"labels": {"maturity": "25d", "review_delay": "2h"}, "features": {"discover": False}}
     run = Run(frame, configured(**SMALL, **keys, training={"every": "4d"}), tmp_path)
@@ -105,6 +115,9 @@ def test_a_new_kind_is_caught_from_its_first_alert_on_at_the_default_threshold(t
     assert (new & later).sum() > 20 and alert[new & later].mean() > 0.8
     assert frame["fraud"][alert & later].mean() > 0.6
     assert any("km_from_home" in note for card in run.cards for note in card.notes)
+    # Look-alikes must bring back no unused feature. A dropped entity's could not be served.
+    longer = [(window, rows) for window, rows in fitted if len(rows) > len(window)]
+    assert longer and all(rows.unused == window.unused != set() for window, rows in longer)
 
 
 def window_of(numbers, fraud):
