@@ -30,7 +30,8 @@ def search(first: int, wanted: int, pair: bool, seconds: int, jobs: int | None) 
     faults, runs = Counter[tuple[str, bool]](), Counter[bool]()
     failed, answers, spent_s = 0, 0, 0.0
     work = partial(timed, pair=pair, seconds=seconds)
-    with get_context("spawn").Pool(jobs, clean_up_when_ended, maxtasksperchild=30) as pool:
+    # Each seed gets a new process, as with --seed. One that has run others may take another course.
+    with get_context("spawn").Pool(jobs, clean_up_when_ended, maxtasksperchild=1) as pool:
         for result, took_s in pool.imap(work, range(first, first + wanted)):
             fleet = Scenario.of(result.seed, pair).fleet
             faults.update({(kind, fleet): n for kind, n in result.faults.items()})

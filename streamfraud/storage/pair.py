@@ -59,8 +59,9 @@ class Place(msgspec.Struct, frozen=True):
 
 def require_primary(workspace: Path) -> None:
     """Refuses a change that the primary's next copy would write over."""
-    if Place.of(workspace).role == "standby":
-        raise UserError(f"{workspace} is a standby's copy. Run this command on the primary.")
+    if (role := Place.of(workspace).role) != "primary":
+        what = "a standby's copy" if role == "standby" else "no longer the primary's workspace"
+        raise UserError(f"{workspace} is {what}. Run this command on the primary.")
 
 
 class StandbyPort:

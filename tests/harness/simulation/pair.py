@@ -15,6 +15,7 @@ _PORT = 8091
 _STRANGER = "last run by another workspace"
 _ENDINGS = ("has been promoted", "Fenced", _STRANGER, "was promoted no earlier", IN_USE)
 _REFUSALS = (
+    "Run this command on the primary",
     "a standby's copy",
     "--force",
     "not a standby's",
@@ -117,7 +118,11 @@ class PairSite(Site):
 
         def is_settled():
             status = self.standby.status
-            if self.disk is not disk or not status or status.behind:
+            if self.disk is not disk:
+                return True
+            if self.current.place.role == "deposed":  # A takeover has begun.
+                return False
+            if not status or status.behind:
                 return True
             return small_files(self.hosts[0]) == small_files(self.hosts[1])
 
@@ -125,11 +130,13 @@ class PairSite(Site):
         return self.disk is disk
 
     def check_copy(self):
-        def is_equal():
+        def differences():
             first, second = (WorkspaceFiles(host.workspace).digests() for host in self.hosts)
-            return self.is_in_sync() and first == second
+            return sorted({name for name, _ in first.items() ^ second.items()})
 
-        assert self.world.until(is_equal, 120, 1), "the standby does not become an exact copy"
+        assert self.world.until(lambda: self.is_in_sync() and not differences(), 120, 1), (
+            f"the standby does not become an exact copy: {differences()}, {self.standby.status}"
+        )
 
     def promote(self, host, force=False):
         work = partial(promote, host.workspace, force)
