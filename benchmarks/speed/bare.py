@@ -16,9 +16,8 @@ _VERDICT = {"score": 0.000123456789012345, "alert": False, "model": 1, "reasons"
 
 def _decision(record: bytes) -> tuple[bytes, bytes]:
     row = msgspec.json.decode(record)
-    return msgspec.json.encode({"id": row["id"], "time": row["time"], **_VERDICT}), row[
-        "id"
-    ].encode()
+    value = msgspec.json.encode({"id": row["id"], "time": row["time"], **_VERDICT})
+    return value, row["id"].encode()
 
 
 def _say_ready() -> None:
