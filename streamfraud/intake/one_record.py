@@ -9,7 +9,7 @@ import numpy as np
 
 from streamfraud.config import Settings
 from streamfraud.domain.payments import Payment
-from streamfraud.expressions.kinds import NUMBER, TEXT, TIME
+from streamfraud.expressions.kinds import NUMBER, TIME
 from streamfraud.intake.amounts import Converter
 from streamfraud.intake.intake import EARLIEST, LARGEST, ROUNDED, RULES, Intake
 from streamfraud.intake.one_derived import derive
@@ -31,7 +31,7 @@ class RecordIntake:
 
     def __init__(self, settings: Settings, intake: Intake) -> None:
         self._settings, self._fields, self._intake = settings, settings.fields, intake
-        self._listed = [name for name, term in intake.rules.facts.items() if term.type is TEXT]
+        self._listed = intake.rules.text_facts
         self._converter, self._row = Converter(self._fields), RecordRow(self._fields, "now")
         self.payment: Callable[[dict[str, Any], int], Payment | None] = self._compiled()
 

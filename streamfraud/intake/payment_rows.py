@@ -7,7 +7,6 @@ import numpy as np
 
 from streamfraud.domain.events import Transactions
 from streamfraud.domain.payments import Listed, Payment
-from streamfraud.expressions.kinds import TEXT
 from streamfraud.intake.facts import ADDRESSES, AS_WRITTEN
 from streamfraud.intake.intake import DRAW, UNCONVERTED
 from streamfraud.intake.rule_compiler import Rules
@@ -23,7 +22,7 @@ def payments_of(batch: Transactions, rules: Rules) -> list[Payment]:
         return map(list, zip(*columns, strict=True)) if columns else ([] for _ in range(count))
 
     listed: list[dict[str, Listed]] = [{} for _ in range(count)]
-    for name in [name for name, term in rules.facts.items() if term.type is TEXT]:
+    for name in rules.text_facts:
         codes = (facts.get(key, facts[name]).view(np.int64) for key in (name, name + AS_WRITTEN))
         addresses, are_null = values(facts.get(name + ADDRESSES)), np.isnan(facts[name])
         spellings = zip(listed, are_null, *map(values, codes), addresses, strict=True)

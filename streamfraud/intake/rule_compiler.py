@@ -61,6 +61,7 @@ class Rules:
         used |= set(self.undeclared.values())
         self.trees = {name: tree for name, (tree, _) in self._made.items() if name in used}
         self.facts = {name: term for name, (_, term) in self._made.items() if name in used}
+        self.text_facts = [name for name, term in self.facts.items() if term.type is TEXT]
 
     @property
     def lists(self) -> list[str]:

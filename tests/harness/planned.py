@@ -6,7 +6,6 @@ import numpy as np
 
 from streamfraud.domain.events import Transactions
 from streamfraud.domain.payments import texts, texts_if_any
-from streamfraud.expressions.kinds import TEXT
 from streamfraud.intake.addresses import address_matrix
 from streamfraud.intake.facts import ADDRESSES, AS_WRITTEN
 from streamfraud.intake.intake import DRAW, UNCONVERTED
@@ -22,7 +21,7 @@ def as_batch(payments, reader):
     terms, entities = rules.facts, len(fields.entities)
     columns = matrix([payment.facts for payment in payments], "f8").T.copy()
     facts = dict(zip(terms, columns, strict=True))
-    for name in [name for name, term in terms.items() if term.type is TEXT]:
+    for name in rules.text_facts:
         values = [payment.listed.get(name) for payment in payments]
         if any(addresses := [value.address if value else None for value in values]):
             facts[name + ADDRESSES] = address_matrix(addresses)
